@@ -3,6 +3,10 @@ if(PLAIT_CUDA)
   find_package(CUDAToolkit 13 QUIET GLOBAL)
 endif()
 add_subdirectory(kernels)
+
+# The decisions that need no GPU, so that they are tested everywhere.
+plait_library(plait_cuda_planning SOURCES placement.cpp waits.cpp nccl/topology.cpp DEPENDS plait_cuda_launches)
+
 if(NOT PLAIT_CUDA OR NOT CUDAToolkit_FOUND)
   message(STATUS "No CUDA 13 toolkit: building without the CUDA back end")
   return()
@@ -15,9 +19,6 @@ if(NOT NCCL_INCLUDE_DIR)
   message(WARNING "CUDA was found but nccl.h was not (set NCCL_INCLUDE_DIR): building without the CUDA back end")
   return()
 endif()
-
-# The decisions that need no GPU, so that they are tested everywhere.
-plait_library(plait_cuda_planning SOURCES placement.cpp nccl/topology.cpp DEPENDS plait_cuda_launches)
 
 add_library(plait_cuda MODULE
   attention.cpp backend.cpp bucket.cpp call.cpp caller_stream.cpp context.cpp device.cpp library.cpp

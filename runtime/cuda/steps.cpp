@@ -4,9 +4,14 @@
 #include <optional>
 
 #include "runtime/cuda/links.h"
+#include "runtime/cuda/waits.h"
 
 namespace plait::cuda {
 namespace {
+
+using Moment = Waits::Moment;
+
+void append(Moment& moment, const Moment& more) { moment.insert(moment.end(), more.begin(), more.end()); }
 
 std::optional<int64_t> meetingOf(const exec::Command& command) {
   if (const auto* collective = std::get_if<exec::BoundCollective>(&command.work)) return collective->meeting;
@@ -23,7 +28,7 @@ const Operation* operationOf(const exec::Command& command) {
 class StepBuilder {
  public:
   StepBuilder(Station& station, const exec::Binding& binding, bool tune)
-      : station_(station), commands_(binding.commands), tune_(tune), stepOf_(commands_.size()) {}
+      : station_(station), commands_(binding.commands), tune_(tune), endOf_(commands_.size()) {}
 
   std::vector<Step> build() && {
     // cuDNN and NVRTC compile on other threads while the products are chosen on this one.
@@ -61,21 +66,26 @@ class StepBuilder {
 
   int32_t indexOf(const Party& party) const { return static_cast<int32_t>(party.command - commands_.data()); }
 
-  std::vector<size_t> waitsOf(const Party& party) const {
-    std::vector<size_t> waits;
-    waits.reserve(party.command->after.size());
-    for (const int32_t command : party.command->after) waits.push_back(stepOf_[command]);
-    return waits;
+  /// What the party's command follows.
+  Moment arrivalOf(const Party& party) {
+    Moment after;
+    for (const int32_t command : party.command->after) append(after, endOf_[command]);
+    return waits_.pass(party.queue().stream(), after);
   }
 
-  /// The party's command ends with this step, unless another follows.
-  size_t add(const Party& party, std::vector<size_t> after, Work work = {}) {
-    Step step{.stream = party.queue().stream(), .after = std::move(after), .work = std::move(work)};
-    std::erase_if(step.after, [&](size_t earlier) { return steps_[earlier].stream == step.stream; });
+  /// The party's command ends then, with no work of its own.
+  void endAt(const Party& party, const Moment& moment) {
+    endOf_[indexOf(party)] = waits_.pass(party.queue().stream(), moment);
+  }
+
+  /// The party's command ends with this step, unless it is given another end.
+  Moment add(const Party& party, const Moment& after, Work work = {}) {
+    cudaStream_t stream = party.queue().stream();
+    Step step{.stream = stream, .after = waits_.add(stream, after), .work = std::move(work)};
     for (const size_t earlier : step.after) {
       if (!steps_[earlier].ended) steps_[earlier].ended = createEvent();
     }
-    bool& followsKernel = followsKernel_[step.stream];
+    bool& followsKernel = followsKernel_[stream];
     followsKernel = followsKernel && step.after.empty();
     if (step.work) {
       step.overlap = followsKernel;
@@ -84,16 +94,20 @@ class StepBuilder {
       followsKernel = std::holds_alternative<exec::Compute>(party.command->work);
     }
     steps_.push_back(std::move(step));
-    return stepOf_[indexOf(party)] = steps_.size() - 1;
+    return endOf_[indexOf(party)] = {steps_.size() - 1};
   }
 
   void addAlone(const Party& party, Work product) {
     const auto* compute = std::get_if<exec::Compute>(&party.command->work);
+    if (compute == nullptr) {
+      endAt(party, arrivalOf(party));
+      return;
+    }
     const bool isProduct = operationOf<plan::Matmul>(*party.command) != nullptr;
-    Work work = compute == nullptr || isProduct ? std::move(product) : prepareKernels(*compute, party);
+    Work work = isProduct ? std::move(product) : prepareKernels(*compute, party);
     // An empty instruction still has a time.
-    if (compute != nullptr && !work) work = [](cudaStream_t, bool) {};
-    add(party, waitsOf(party), std::move(work));
+    if (!work) work = [](cudaStream_t, bool) {};
+    add(party, arrivalOf(party), std::move(work));
   }
 
   Work prepareKernels(const exec::Compute& compute, const Party& party) {
@@ -111,35 +125,33 @@ class StepBuilder {
         *compute.operation);
   }
 
-  /// The first party gathers the others and releases them, so the waits grow with the parties and not their square.
   void addMeeting(std::span<const Party> parties) {
     MeetingWork meeting = prepareMeeting(station_, parties);
+    Moment start;
+    for (const Party& party : parties) append(start, arrivalOf(party));
     const Party& leader = parties.front();
-    const std::span<const Party> others = parties.subspan(1);
-    std::vector<size_t> arrivals = waitsOf(leader);
-    for (const Party& party : others) arrivals.push_back(add(party, waitsOf(party)));
-    size_t end = 0;
+    Moment end;
     if (meeting.shares.size() == 1) {
-      end = add(leader, std::move(arrivals), std::move(meeting.shares.front()));
-      for (const Party& party : others) steps_[end].commands.push_back(indexOf(party));
-      steps_[end].awaited = std::move(meeting.awaited);
-      if (!steps_[end].awaited.empty()) steps_[end].ended = createEvent();
+      end = add(leader, start, std::move(meeting.shares.front()));
+      Step& step = steps_.back();
+      for (const Party& party : parties.subspan(1)) step.commands.push_back(indexOf(party));
+      step.awaited = std::move(meeting.awaited);
+      if (!step.awaited.empty()) step.ended = createEvent();
     } else {
-      const size_t start = add(leader, std::move(arrivals));
-      add(leader, {}, std::move(meeting.shares.front()));
-      std::vector<size_t> shares;
-      for (size_t i = 1; i < parties.size(); ++i)
-        shares.push_back(add(parties[i], {start}, std::move(meeting.shares[i])));
-      end = add(leader, std::move(shares));
+      // The leader gathers the others and releases them, so the waits grow with the parties and not their square.
+      start = add(leader, start);
+      for (size_t i = 0; i < parties.size(); ++i) append(end, add(parties[i], start, std::move(meeting.shares[i])));
+      end = add(leader, end);
     }
-    for (const Party& party : others) add(party, {end});
+    for (const Party& party : parties) endAt(party, end);
   }
 
   Station& station_;
   const std::vector<exec::Command>& commands_;
   bool tune_;
   std::vector<Step> steps_;
-  std::vector<size_t> stepOf_;  // By command.
+  Waits waits_;
+  std::vector<Moment> endOf_;  // By command.
   std::map<cudaStream_t, bool> followsKernel_;
 };
 

@@ -1,6 +1,4 @@
-if(TARGET plait_cuda_planning)
-  plait_test(cuda_planning_test SOURCES planning_test.cpp DEPENDS plait_cuda_planning)
-endif()
+plait_test(cuda_planning_test SOURCES planning_test.cpp waits_test.cpp DEPENDS plait_cuda_planning)
 
 if(TARGET plait_cuda)
   plait_test(cuda_executor_test SOURCES executor_test.cpp
