@@ -24,7 +24,6 @@ test:
 
 # PYTORCH_INDEX=https://download.pytorch.org/whl/cpu saves the gigabytes of PyTorch's CUDA libraries.
 test-python: build .venv/python/ready
-	.venv/python/bin/python -m ruff check tools/python tests/python
 	.venv/python/bin/python -m mypy tools/python/plait_capture
 	.venv/python/bin/python -m pytest tests/python
 

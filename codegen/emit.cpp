@@ -9,7 +9,7 @@ namespace {
 void describeModel(mlir::ModuleOp module, const ir::Declarations& declarations, plan::Plan& plan) {
   plan.name = declarations.strategy.getModel();
   plan.strategy = declarations.strategy.getSummary();
-  plan.precision = static_cast<plan::Precision>(declarations.strategy.getPrecision());
+  plan.precision = toPlan(declarations.strategy.getPrecision());
   plan.chunks = static_cast<int32_t>(declarations.strategy.getChunks());
   for (ir::DeclareInputOp input : module.getOps<ir::DeclareInputOp>()) plan.modelInputs.emplace_back(input.getName());
   for (ir::DeclareSizeOp size : module.getOps<ir::DeclareSizeOp>())
@@ -23,13 +23,12 @@ void describeDevices(const ir::Declarations& declarations, plan::Plan& plan) {
     plan.deviceCount = std::max(plan.deviceCount, *llvm::max_element(group.getDevices()) + 1);
   }
   if (plan.groups.empty()) plan.groups.push_back({.devices = {0}});
-  plan.groupLayers.resize(plan.groups.size());
-  for (ir::LayerOp layer : declarations.layers) plan.groupLayers[layer.getGroup()].emplace_back(layer.getPath());
+  for (ir::LayerOp layer : declarations.layers) plan.groups[layer.getGroup()].layers.emplace_back(layer.getPath());
 }
 
 /// Outputs are lowered as their stages end, but callers get them in the model's order under every strategy.
 void orderOutputs(ir::EntryOp entry, std::vector<plan::Output>& outputs) {
-  const auto order = entry->getAttrOfType<mlir::ArrayAttr>("output_order");
+  const mlir::ArrayAttr order = entry.getOutputsAttr();
   if (!order) return;
   const auto names = order.getAsValueRange<mlir::StringAttr>();
   std::ranges::sort(outputs, {}, [&](const plan::Output& output) {

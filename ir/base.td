@@ -44,7 +44,6 @@ class Plait_WordAttr<string name, string mnemonic, list<string> cases>
 def DTypeAttr : Plait_Enum<"DType", ["F32", "BF16", "I64"]>;
 def PrecisionAttr : Plait_WordAttr<"Precision", "precision", ["F32", "TF32", "BF16"]>;
 def PhaseAttr : Plait_Enum<"Phase", ["Forward", "Backward", "Weight", "Update"]>;
-def ScheduleKindAttr : Plait_WordAttr<"ScheduleKind", "schedule", ["GPipe", "OneFOneB", "Interleaved", "ZeroBubble"]>;
 def LinearSplitAttr : Plait_WordAttr<"LinearSplit", "split", ["Auto", "Column", "Row"]>;
 def StateRoleAttr : Plait_WordAttr<"StateRole", "state", ["Parameter", "Buffer", "Optimizer", "Constant"]>;
 def InitKindAttr : Plait_WordAttr<"InitKind", "init", ["Constant", "Normal", "Uniform", "Values"]>;
@@ -58,7 +57,7 @@ def CollectiveKindAttr : Plait_Enum<"CollectiveKind", ["AllReduce", "AllGather",
 def PeersAttr : Plait_Enum<"Peers", ["Replicas", "Shards"]>;
 def CargoAttr : Plait_WordAttr<"Cargo", "cargo", ["Activation", "Gradient", "Parameter"]>;
 
-// Up to Random these are the opcodes of runtime/plan/program.h, and Copy changes only the storage type. The rest have
+// Copy changes only the storage type, and Exp to Random are opcodes of runtime/plan/program.h. The rest have
 // gradients of their own, and `expand-composites` spells them out.
 def FnAttr : Plait_Enum<"Fn", [
   "Copy", "Exp", "Expm1", "Log", "Log1p", "Sqrt", "Rsqrt", "Tanh", "Sigmoid", "Erf", "Sin", "Cos", "Div", "Neg", "Add",

@@ -1,7 +1,5 @@
 #include "ir/builder.h"
 
-#include <numeric>
-
 namespace plait::ir {
 
 using mlir::Value;

@@ -67,7 +67,7 @@ class Extent {
   int64_t constantTerm() const { return constant_; }
   llvm::ArrayRef<Term> terms() const;
 
-  /// For people: "2*batch". `spelling()` also has the bounds, as the IR is printed: "2*rows(batch, 64)".
+  /// For people: "2*batch". `spelling()` also has the bounds, as the IR is printed: 2*rows("batch", 64).
   std::string str() const;
   std::string spelling() const;
 

@@ -80,13 +80,15 @@ std::string describe(const Layout& layout) {
   for (Axis axis : kAxes) {
     const Placement& placement = layout[axis];
     if (placement.isReplicated()) continue;
-    words.push_back(std::string(axisName(axis)) + ": " +
-                    (placement.isSplit()                      ? "split " + std::to_string(placement.dim)
-                     : placement.kind == Placement::Kind::Sum ? "sum"
-                     : placement.kind == Placement::Kind::Max ? "max"
-                                                              : "flat"));
+    words.push_back(std::string(axisName(axis)) + ": " + kindName(placement.kind) +
+                    (placement.isSplit() ? " " + std::to_string(placement.dim) : ""));
   }
   return words.empty() ? "replicated" : llvm::join(words, ", ");
+}
+
+const char* kindName(Placement::Kind kind) {
+  constexpr const char* kNames[] = {"replicated", "split", "sum", "max", "flat"};
+  return kNames[static_cast<size_t>(kind)];
 }
 
 }  // namespace plait::ir

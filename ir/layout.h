@@ -93,4 +93,7 @@ llvm::hash_code hash_value(const Piece& piece);
 /// For people: "replica: split 0, shard: sum", or "replicated".
 std::string describe(const Layout& layout);
 
+/// "split", "sum", "max" or "flat", as the IR is printed.
+const char* kindName(Placement::Kind kind);
+
 }  // namespace plait::ir

@@ -53,9 +53,9 @@ def FragmentOp : Plait_Op<"fragment", [SingleBlock]> {
   let description = [{
     Its site gives its group, its first phase and whether it is repeated. Its ops use values from above, and it yields
     those that are used after it. Outside fragments stand only `input`, `state`, `control`, `transfer`, `require` and
-    `limit`. Fragments of one `wave` may interleave their micro-batches.
+    `limit`. Fragments of one `wave` may interleave their micro-batches. `phases` numbers all of its phases.
   }];
-  let arguments = (ins StrAttr:$name, I32Attr:$wave);
+  let arguments = (ins StrAttr:$name, I32Attr:$wave, OptionalAttr<DenseI32ArrayAttr>:$phases);
   let results = (outs Variadic<Tensor>:$outputs);
   let regions = (region SizedRegion<1>:$region);
   let assemblyFormat = "$name attr-dict-with-keyword $region (`:` qualified(type($outputs))^)?";

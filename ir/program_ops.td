@@ -15,7 +15,7 @@ def StrategyOp : Plait_Declaration<"strategy"> {
       DefaultValuedAttr<PrecisionAttr, "Precision::F32">:$precision,
       DefaultValuedAttr<I32Attr, "1">:$replicas, DefaultValuedAttr<I32Attr, "1">:$shards,
       DefaultValuedAttr<I32Attr, "1">:$pipeline, DefaultValuedAttr<I32Attr, "1">:$virtual_stages,
-      DefaultValuedAttr<I32Attr, "1">:$chunks, DefaultValuedAttr<ScheduleKindAttr, "ScheduleKind::OneFOneB">:$schedule,
+      DefaultValuedAttr<I32Attr, "1">:$chunks, DefaultValuedStrAttr<StrAttr, "1f1b">:$schedule,
       DefaultValuedAttr<I32Attr, "0">:$zero, UnitAttr:$sequence_parallel,
       DefaultValuedAttr<I64Attr, "25 << 20">:$bucket_bytes, OptionalAttr<StrArrayAttr>:$recompute,
       UnitAttr:$recompute_blocks);
@@ -37,7 +37,7 @@ def GroupOp : Plait_Declaration<"group"> {
 def LayerOp : Plait_Declaration<"layer"> {
   let summary = "One layer that is an op and not a module call; all stand in the file's order, used or not";
   let description = [{
-    `kind` is the op's name in the model format. `instance` is the path of the outermost repeated instance around it.
+    `kind`, for readers, is the op in the model format. `instance` is the path of the outermost repeated instance around it.
     `scopes` has the paths of all calls and instances around it, outermost first. `place` fills in the rest.
   }];
   let arguments = (ins StrAttr:$path, DefaultValuedStrAttr<StrAttr, "">:$kind, OptionalAttr<StrAttr>:$instance,
@@ -74,10 +74,11 @@ def EntryOp : Plait_Op<"entry", [IsolatedFromAbove, NoTerminator, SingleBlock]> 
   let description = [{
     `inputs` names the inputs that it needs, if only for their shape, in the model's order. It trains if it has a
     `learning_rate`. `schedule` adds `actions`: pairs of (position among the entry's fragments and transfers,
-    micro-batch), in an order in which running one after another gives the right result.
+    micro-batch), in an order in which running one after another gives the right result. `outputs` names its results in
+    the model's order.
   }];
   let arguments = (ins StrAttr:$name, OptionalAttr<StrArrayAttr>:$inputs, OptionalAttr<F64Attr>:$learning_rate,
-      OptionalAttr<DenseI32ArrayAttr>:$actions);
+      OptionalAttr<DenseI32ArrayAttr>:$actions, OptionalAttr<StrArrayAttr>:$outputs);
   let regions = (region SizedRegion<1>:$region);
   let assemblyFormat = "$name attr-dict-with-keyword $region";
   let hasVerifier = 1;

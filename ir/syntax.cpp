@@ -56,10 +56,9 @@ ParseResult parseProduct(mlir::AsmParser& parser, Extent& result) {
 ParseResult parsePlacement(mlir::AsmParser& parser, Placement& placement) {
   llvm::StringRef kind;
   if (parser.parseKeyword(&kind)) return failure();
-  if (kind == "sum" || kind == "max" || kind == "flat") {
-    placement.kind = kind == "sum"   ? Placement::Kind::Sum
-                     : kind == "max" ? Placement::Kind::Max
-                                     : Placement::Kind::Flat;
+  for (const Placement::Kind plain : {Placement::Kind::Sum, Placement::Kind::Max, Placement::Kind::Flat}) {
+    if (kind != kindName(plain)) continue;
+    placement.kind = plain;
     return success();
   }
   if (kind != "split") return parser.emitError(parser.getCurrentLocation(), "expected split, sum, max or flat");
@@ -101,9 +100,7 @@ void printLayout(mlir::AsmPrinter& printer, const Layout& layout) {
     if (placement.isReplicated()) continue;
     printer << ", " << axisName(axis) << " = ";
     if (!placement.isSplit()) {
-      printer << (placement.kind == Placement::Kind::Sum   ? "sum"
-                  : placement.kind == Placement::Kind::Max ? "max"
-                                                           : "flat");
+      printer << kindName(placement.kind);
       continue;
     }
     printer << "split(" << placement.dim;

@@ -7,10 +7,11 @@ plait_mlir_library(plait_passes
           partition/partition.cpp partition/place.cpp partition/reshard.cpp partition/shard_states.cpp
           partition/stage_cuts.cpp partition/fallbacks.cpp
           schedule/bucket_collectives.cpp schedule/form_fragments.cpp schedule/schedule.cpp schedule/timeline.cpp
+          schedule/timetables.cpp
   DEPENDS plait_ir plait_fusion)
 
 plait_mlir_library(plait_fusion
-  SOURCES fusion/clusters.cpp fusion/epochs.cpp fusion/fuse.cpp fusion/graph.cpp fusion/prepare.cpp fusion/regions.cpp
-          fusion/sums.cpp
+  SOURCES fusion/clusters.cpp fusion/epochs.cpp fusion/fuse.cpp fusion/graph.cpp fusion/local_maxima.cpp
+          fusion/prepare.cpp fusion/regions.cpp
   DEPENDS plait_ir)
 set_target_properties(plait_fusion PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)

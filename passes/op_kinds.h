@@ -5,6 +5,7 @@
 
 namespace plait::passes {
 
+inline bool isForward(mlir::Operation* op) { return ir::siteOf(op).getPhase() == ir::Phase::Forward; }
 inline bool isBackward(ir::Phase phase) { return phase == ir::Phase::Backward || phase == ir::Phase::Weight; }
 
 /// Whether the op is cheaper to do again, wherever its result is wanted, than to store or send: sources and broadcasts,
@@ -14,6 +15,14 @@ inline bool isFree(mlir::Operation* op, const llvm::DenseSet<mlir::Operation*>& 
   if (llvm::isa<InputOp, ControlOp, ConstantOp, ExtentOp, IndexOp, BroadcastOp>(op)) return true;
   return (llvm::isa<MapOp>(op) || isView(op)) &&
          llvm::all_of(op->getOperands(), [&](mlir::Value operand) { return known.contains(operand.getDefiningOp()); });
+}
+
+inline llvm::DenseSet<mlir::Operation*> freeOps(ir::EntryOp entry) {
+  llvm::DenseSet<mlir::Operation*> free;
+  for (mlir::Operation& op : *entry.getBody()) {
+    if (isFree(&op, free)) free.insert(&op);
+  }
+  return free;
 }
 
 /// Whether the op joins states, which codegen stores side by side.

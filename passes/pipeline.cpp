@@ -73,7 +73,7 @@ void verifyAfter(mlir::ModuleOp module, const char* name) {
 
 }  // namespace
 
-mlir::LogicalResult runPipeline(mlir::ModuleOp module, const PipelineOptions& options) {
+void runPipeline(mlir::ModuleOp module, const PipelineOptions& options) {
   dump(module, options.dumpFolder, 0, "import");
   if (options.verify) verifyAfter(module, "import");
   for (auto [index, step] : llvm::enumerate(kSteps)) {
@@ -81,7 +81,6 @@ mlir::LogicalResult runPipeline(mlir::ModuleOp module, const PipelineOptions& op
     dump(module, options.dumpFolder, index + 1, step.name);
     if (options.verify) verifyAfter(module, step.name);
   }
-  return mlir::success();
 }
 
 void registerPasses() {

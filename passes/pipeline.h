@@ -14,8 +14,8 @@ struct PipelineOptions {
 };
 
 /// Takes a module from the front end's form to the one that codegen/ emits. Warnings for the user are MLIR
-/// diagnostics; a strategy that cannot be met is an InputError, and IR that does not verify an InternalError.
-mlir::LogicalResult runPipeline(mlir::ModuleOp module, const PipelineOptions& options);
+/// diagnostics; IR that does not verify is an InternalError.
+void runPipeline(mlir::ModuleOp module, const PipelineOptions& options);
 
 /// Makes each pass available to plait-opt.
 void registerPasses();

@@ -47,7 +47,8 @@ int64_t Field::integer(int64_t least, int64_t most) const {
   }
   if (result && *result >= least && *result <= most) return *result;
   if (most != INT64_MAX) expected(fmt::format("an integer from {} to {}", least, most));
-  if (is<double>() && std::abs(number()) > kLargestExact) expected("an integer that fits in 64 bits");
+  if (is<double>() && std::abs(number()) > kLargestExact)
+    expected("an integer that fits in 64 bits, written without a point or an exponent");
   expected(least == INT64_MIN ? "an integer" : fmt::format("an integer of at least {}", least));
 }
 

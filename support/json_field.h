@@ -20,8 +20,9 @@ class Field {
   explicit Field(const Value& value, std::string owner = "") : value_(&value), owner_(std::move(owner)) {}
 
   const Value& value() const { return *value_; }
+  const std::string& owner() const { return owner_; }
   const Location& location() const { return value_->location; }
-  /// The last key on the way to this value.
+  /// The last key on the way to this value, which must be a member or lie inside one.
   const std::string& key() const { return member_->key; }
   const Location& keyLocation() const { return member_->keyLocation; }
 

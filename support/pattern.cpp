@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <charconv>
+#include <optional>
 
 namespace plait {
 namespace {
@@ -71,12 +72,12 @@ std::vector<bool> Pattern::matchingLengths(std::string_view path) const {
   return ends;
 }
 
-std::optional<std::string_view> Pattern::outermostMatch(std::string_view path) const {
+bool Pattern::covers(std::string_view path) const {
   const std::vector<bool> ends = matchingLengths(path);
   for (size_t length = 0; length <= path.size(); ++length) {
-    if (ends[length] && (length == path.size() || path[length] == '.')) return path.substr(0, length);
+    if (ends[length] && (length == path.size() || path[length] == '.')) return true;
   }
-  return std::nullopt;
+  return false;
 }
 
 bool anyCovers(std::span<const Pattern> patterns, std::string_view path) {

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <cstdint>
-#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -17,13 +16,7 @@ class Pattern {
   explicit Pattern(std::string_view text);
 
   /// Whether it matches `path` or something that encloses it: "h.*.attn" covers "h.3.attn.proj.weight".
-  bool covers(std::string_view path) const { return outermostMatch(path).has_value(); }
-
-  /// The shortest start of `path` that matches and ends at a dot or at the end.
-  std::optional<std::string_view> outermostMatch(std::string_view path) const;
-
-  /// For each length from 0 to the path's, whether the start of `path` of that length matches.
-  std::vector<bool> matchingLengths(std::string_view path) const;
+  bool covers(std::string_view path) const;
 
   const std::string& text() const { return text_; }
 
@@ -35,6 +28,10 @@ class Pattern {
     uint64_t low = 0;
     uint64_t high = 0;
   };
+
+  /// For each length from 0 to the path's, whether the start of `path` of that length matches.
+  std::vector<bool> matchingLengths(std::string_view path) const;
+
   std::string text_;
   std::vector<Part> parts_;
 };

@@ -4,13 +4,11 @@
 
 #include <array>
 #include <cstdint>
-#include <string_view>
-
-#include "support/hash.h"
 
 namespace plait {
 
-/// The block with the counter (`block`, `stream`). Each 64-bit number goes low word first.
+/// The block with the counter (`block`, `stream`). Each 64-bit number goes low word first. A named thing takes the
+/// `hashOf` its name as its stream.
 constexpr std::array<uint32_t, 4> philox(uint64_t key, uint64_t block, uint64_t stream) {
   auto k0 = static_cast<uint32_t>(key);
   auto k1 = static_cast<uint32_t>(key >> 32);
@@ -34,8 +32,5 @@ constexpr std::array<uint32_t, 4> philox(uint64_t key, uint64_t block, uint64_t 
 
 /// A word's top 24 bits as a number in [0, 1).
 constexpr float unitInterval(uint32_t word) { return static_cast<float>(static_cast<int32_t>(word >> 8)) * 0x1p-24F; }
-
-/// The stream of a named thing.
-constexpr uint64_t philoxStream(std::string_view name) { return hashOf(name); }
 
 }  // namespace plait

@@ -89,7 +89,7 @@ void traceNodes(const plan::Program& program, const KernelFacts& facts, Analysis
       traits.level = std::max(traits.level, analysis.nodes[operand].level);
       traits.pass = std::max(traits.pass, analysis.nodes[operand].pass);
     }
-    if (isReduction(node)) {
+    if (plan::isRowReduction(node.opcode)) {
       traits.level = Level::Row;
       analysis.lastPass = std::max(analysis.lastPass, ++traits.pass);
       analysis.reductions.push_back(index);

@@ -51,10 +51,6 @@ struct Analysis {
 
 Analysis analyse(const plan::Program& program, const KernelFacts& facts, plan::Precision precision);
 
-inline bool isReduction(const plan::Node& node) {
-  return node.opcode == plan::Opcode::RowSum || node.opcode == plan::Opcode::RowMax;
-}
-
 inline bool isPerRow(const plan::Store& store) {
   return store.mode == plan::Store::Mode::Row || store.mode == plan::Store::Mode::RowTotal;
 }

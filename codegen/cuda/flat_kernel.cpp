@@ -1,6 +1,6 @@
 // Kernels in which rows play no part. A thread loads all of its vectors before it computes the first: the compiler
 // cannot move a load above a store, since the two may be the same memory.
-#include "codegen/cuda/passes.h"
+#include "codegen/cuda/row_passes.h"
 #include "codegen/cuda/sums.h"
 
 namespace plait::codegen::cuda {
@@ -54,12 +54,12 @@ class FlatPrinter {
     for (int64_t operand = 0; operand < std::ssize(printer_.analysis.operands); ++operand) {
       if (printer_.analysis.operands[operand].movesOnColumns) launch.moving.push_back(operand);
     }
-    out_.line("const i64* span = a.spans + blockIdx.x * {};", 3 + launch.moving.size());
+    out_.line("const i64* span = a.spans + blockIdx.x * {};", plan::kSpanHeaderWords + launch.moving.size());
     out_.line("const i64 start = span[0];");
     out_.line("const Index n0 = span[1];");
     out_.line("const Index items = span[2] ? n0 / {} : 0;", mapping_.width);
     for (size_t index = 0; index < launch.moving.size(); ++index) {
-      out_.line("p{} += span[{}];", launch.moving[index], 3 + index);
+      out_.line("p{} += span[{}];", launch.moving[index], plan::kSpanHeaderWords + index);
     }
     out_.line("followPreviousKernel();");
     sums_.printStart();

@@ -20,7 +20,7 @@ plan::CudaKernel printKernel(const plan::Plan& plan, const cuda::KernelFacts& fa
     case cuda::Mapping::Kind::Held: cuda::printHeldKernel(printer); break;
     case cuda::Mapping::Kind::Streamed: cuda::printStreamedKernel(printer); break;
   }
-  return {printer.out.take(), plan::encodeLaunch(printer.launch)};
+  return {printer.out.take(), printer.launch};
 }
 
 /// Different facts often lead to the same text, so there are two levels of sharing.
@@ -33,7 +33,7 @@ class KernelTable {
     const auto [known, isNew] = byFacts_.try_emplace(cuda::factsOf(kernel, program, plan_.extents));
     if (isNew) {
       plan::CudaKernel printed = printKernel(plan_, known->first, tuning_);
-      const auto [twin, isUnique] = byText_.try_emplace({printed.source, printed.launch}, plan_.cudaKernels.size());
+      const auto [twin, isUnique] = byText_.try_emplace(printed, plan_.cudaKernels.size());
       if (isUnique) plan_.cudaKernels.push_back(std::move(printed));
       known->second = twin->second;
     }
@@ -44,7 +44,7 @@ class KernelTable {
   plan::Plan& plan_;
   const CudaTuning& tuning_;
   std::map<cuda::KernelFacts, int32_t> byFacts_;
-  std::map<std::pair<std::string, std::vector<int64_t>>, int32_t> byText_;
+  std::map<plan::CudaKernel, int32_t> byText_;
 };
 
 }  // namespace

@@ -3,12 +3,13 @@
 #include <algorithm>
 #include <bit>
 
+#include "support/rounding.h"
+
 namespace plait::codegen::cuda {
 namespace {
 
 using Grid = plan::CudaLaunch::Grid;
 
-constexpr int64_t kWarp = 32;
 constexpr int64_t kAccessBytes = 16;
 /// Blocks of this size leave each thread 128 registers.
 constexpr int64_t kLargestHeldBlock = 512;

@@ -6,10 +6,11 @@
 
 #include "codegen/cuda/analysis.h"
 #include "codegen/cuda/tuning.h"
-#include "runtime/plan/cuda_launch.h"
-#include "support/rounding.h"
+#include "runtime/plan/cuda_kernel.h"
 
 namespace plait::codegen::cuda {
+
+constexpr int64_t kWarp = 32;
 
 struct Mapping {
   enum class Kind : uint8_t {

@@ -4,6 +4,9 @@
 //   nJ  an extent      iJ  the position on a row axis    c  a vector's first column    e  an element of the vector
 //   pJ  a pointer      xJ  what was fetched from it      yJ what is stored through it
 //   vJ  a value        rJ  a row reduction under way     sJ a sum over rows under way
+//   k   a thread's vector    inJ  what was read from an operand    wJ  what a node makes once a vector
+//   firstJ  a counting value in column c    keptJ  a value held for a later pass    inverseJ  its reciprocal
+//   nextJ   the next row's fetch            stashJ a row in shared memory
 #pragma once
 
 #include <string>

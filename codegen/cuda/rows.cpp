@@ -2,17 +2,19 @@
 
 #include <algorithm>
 
+#include "support/rounding.h"
+
 namespace plait::codegen::cuda {
 namespace {
 
-int64_t slotBytes(const Mapping& mapping) { return roundUp(mapping.threads / 32 * mapping.cluster * 8, 16); }
+int64_t cellBytes(const Mapping& mapping) { return roundUp(mapping.threads / kWarp * mapping.cluster * 8, 16); }
 
-/// Each reduction has two sets of slots, which rows take in turn: a fast warp may publish for the next row while a
+/// Each reduction has two sets of cells, which rows take in turn: a fast warp may publish for the next row while a
 /// slow one still collects for this one.
-std::string slotsOf(const Printer& printer, int32_t node) {
+std::string cellsOf(const Printer& printer, int32_t node) {
   const std::vector<int32_t>& reductions = printer.analysis.reductions;
   return fmt::format("sharedMemory() + ({} + parity) * {}",
-                     2 * (std::ranges::find(reductions, node) - reductions.begin()), slotBytes(printer.mapping));
+                     2 * (std::ranges::find(reductions, node) - reductions.begin()), cellBytes(printer.mapping));
 }
 
 void printReductions(Printer& printer, const Pass& pass) {
@@ -20,19 +22,19 @@ void printReductions(Printer& printer, const Pass& pass) {
   SourceWriter& out = printer.out;
   const auto operation = [&](int32_t node) { return reductionOf(printer.program.nodes[node]); };
   if (pass.reductions.empty()) return;
-  if (mapping.lanes <= 32) {
+  if (mapping.lanes <= kWarp) {
     for (const int32_t node : pass.reductions) {
       out.line("r{0} = overLanes<{1}, {2}>(r{0});", node, operation(node), mapping.lanes);
     }
     return;
   }
   for (const int32_t node : pass.reductions) {
-    out.line("publish<{}, {}, kCluster>({}, r{});", operation(node), mapping.threads, slotsOf(printer, node), node);
+    out.line("publish<{}, {}, kCluster>({}, r{});", operation(node), mapping.threads, cellsOf(printer, node), node);
   }
   out.line("kCluster > 1 ? syncCluster() : syncBlock();");
   for (const int32_t node : pass.reductions) {
     out.line("r{0} = collect<{1}, {2} * kCluster, {3}>({4}, threadIdx.x / {5} * {2});", node, operation(node),
-             mapping.lanes / 32, printer.valueType(node), slotsOf(printer, node), mapping.lanes);
+             mapping.lanes / kWarp, printer.valueType(node), cellsOf(printer, node), mapping.lanes);
   }
 }
 
@@ -53,7 +55,7 @@ void printRowStores(Printer& printer, int32_t pass) {
 }  // namespace
 
 int64_t exchangeBytes(const Printer& printer) {
-  return printer.mapping.lanes > 32 ? 2 * std::ssize(printer.analysis.reductions) * slotBytes(printer.mapping) : 0;
+  return printer.mapping.lanes > kWarp ? 2 * std::ssize(printer.analysis.reductions) * cellBytes(printer.mapping) : 0;
 }
 
 void printRowCount(Printer& printer, int64_t rowsPerTeam) {

@@ -4,7 +4,7 @@
 #include <functional>
 #include <span>
 
-#include "codegen/cuda/passes.h"
+#include "codegen/cuda/row_passes.h"
 
 namespace plait::codegen::cuda {
 

@@ -5,6 +5,7 @@
 
 #include "codegen/cuda/rows.h"
 #include "codegen/cuda/sums.h"
+#include "support/rounding.h"
 
 namespace plait::codegen::cuda {
 namespace {

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "support/rounding.h"
+
 namespace plait::codegen::cuda {
 namespace {
 
@@ -16,12 +18,12 @@ SumPrinter::SumPrinter(Printer& printer, int64_t columns, int64_t sharedOffset)
   const Analysis& analysis = printer.analysis;
   const Mapping& mapping = printer.mapping;
   int64_t bytes = 0;
-  int64_t staging = analysis.totals.empty() ? 0 : mapping.threads / 32 * 8;
+  int64_t staging = analysis.totals.empty() ? 0 : mapping.threads / kWarp * 8;
   for (const int32_t store : analysis.columnSums) {
     offsets_[store] = bytes;
     bytes += roundUp(columns * sumBytes(printer.program, store), 16);
     if (mapping.kind != Mapping::Kind::Held) continue;
-    const int64_t teams = mapping.threads / std::max<int64_t>(mapping.lanes, 32);
+    const int64_t teams = mapping.threads / std::max<int64_t>(mapping.lanes, kWarp);
     staging = std::max(staging, teams * (columns + columns / 32) * sumBytes(printer.program, store));
   }
   for (const int32_t store : analysis.totals) {

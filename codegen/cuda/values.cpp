@@ -45,7 +45,7 @@ std::string position(const Printer& printer, int64_t axis, bool first) {
 void printScalar(Printer& printer, int32_t index, const Fetched& fetched) {
   const plan::Node& node = printer.program.nodes[index];
   std::string value;
-  if (isReduction(node)) {
+  if (plan::isRowReduction(node.opcode)) {
     value = fmt::format("r{}", index);
   } else if (node.opcode == Opcode::LoadAt) {
     value = fmt::format("inside && v{} ? get({} + v{}) : 0", node.b, printer.rowAddress(node.immediate), node.a);

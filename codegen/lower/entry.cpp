@@ -52,7 +52,7 @@ void Lowering::declareInputs() {
   };
   for (ir::DeclareInputOp op : entry_->getBlock()->getOps<ir::DeclareInputOp>()) {
     if (!isNeeded(op)) continue;
-    draft_.entry.inputs.push_back({op.getName().str(), static_cast<plan::DType>(op.getType().getDtype()),
+    draft_.entry.inputs.push_back({op.getName().str(), toPlan(op.getType().getDtype()),
                                    tables_.extents(op.getType().getShape()),
                                    op.getFill() ? std::optional(op.getFill()->convertToDouble()) : std::nullopt});
   }
@@ -79,10 +79,8 @@ void Lowering::lowerTopLevel(Operation* op) {
         const auto [copy, added] = hostCopies_.try_emplace({control.getKindAttr(), {}, {}, site_.getGroup(), 0});
         if (added) {
           copy->second = allocate({}, dtypeOf(control.getResult()), Buffer::Kind::Input);
-          entry.controls.push_back(
-              {static_cast<plan::Control::Kind>(control.getKind()), tables_.address(copy->second)});
+          entry.controls.push_back({toPlan(control.getKind()), tables_.address(copy->second)});
         }
-        entry.needsTotalSteps |= control.getKind() == ir::ControlKind::TotalSteps;
         bind(control.getResult(), copy->second);
       })
       .Case([&](ir::RequireOp require) {
@@ -124,13 +122,16 @@ void Lowering::lowerTransfer(ir::TransferOp op) {
 
 void Lowering::beginFragment(llvm::StringRef name, ir::SiteAttr site) {
   units_.push_back({plan::Action::Kind::Fragment, static_cast<int32_t>(draft_.entry.fragments.size())});
-  draft_.entry.fragments.push_back({name.str(), site.getGroup(), static_cast<plan::Fragment::Phase>(site.getPhase())});
+  draft_.entry.fragments.push_back({name.str(), site.getGroup(), plan::Fragment::bitOf(toPlan(site.getPhase()))});
   draft_.repeated.push_back(site.getRepeated());
 }
 
 void Lowering::lowerFragment(ir::FragmentOp op) {
   mlir::Block& body = *op.getBody();
   beginFragment(op.getName(), ir::siteOf(op));
+  for (const int32_t phase : op.getPhases().value_or(llvm::ArrayRef<int32_t>())) {
+    draft_.entry.fragments.back().phases |= plan::Fragment::bitOf(toPlan(static_cast<ir::Phase>(phase)));
+  }
   firstOwnBuffer_ = std::ssize(draft_.buffers);
   makeWishes(body);
   for (Operation& inner : body.without_terminator()) lowerOp(&inner);
@@ -168,8 +169,8 @@ void Lowering::lowerOutput(ir::OutputOp op) {
   }
   const Wish& target = targets_.at(op);
   deliver(op.getValue(), target);
-  draft_.entry.outputs.push_back({static_cast<plan::Output::Role>(op.getRole()), op.getName().str(),
-                                  tables_.extents(shape), tables_.piece(target.ref, piece)});
+  draft_.entry.outputs.push_back(
+      {toPlan(op.getRole()), op.getName().str(), tables_.extents(shape), tables_.piece(target.ref, piece)});
 }
 
 }  // namespace plait::codegen

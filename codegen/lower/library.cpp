@@ -60,8 +60,7 @@ void Lowering::lowerScan(ir::ScanOp op) {
 
 void Lowering::lowerCollective(ir::CollectiveOp op) {
   using Kind = plan::Collective::Kind;
-  plan::Collective collective{static_cast<Kind>(op.getKind()),
-                              static_cast<plan::Collective::Reduction>(op.getReduction()),
+  plan::Collective collective{toPlan(op.getKind()), toPlan(op.getReduction()),
                               op.getPeers() == ir::Peers::Replicas ? plan::Axis::Replica : plan::Axis::Shard};
   for (auto [operand, result] : llvm::zip(op.getInputs(), op.getOutputs())) {
     Ref input = refOf(operand);
@@ -82,9 +81,7 @@ void Lowering::lowerCollective(ir::CollectiveOp op) {
                                 tables_.extent((gathers ? input : output).elements())});
     bind(result, output);
   }
-  const char* const kNames[] = {"all-reduce", "all-gather", "reduce-scatter"};
-  const std::string what =
-      std::string(kNames[static_cast<int>(collective.kind)]) + " over " + ir::stringifyPeers(op.getPeers()).str();
+  const std::string what = plan::titleOf(collective);
   emit(std::move(collective), what);
 }
 

@@ -2,6 +2,7 @@
 
 #include "codegen/lower/program.h"
 #include "plait/error.h"
+#include "support/rounding.h"
 
 namespace plait::codegen {
 namespace {
@@ -134,11 +135,8 @@ void Lowering::lowerView(Operation* op) {
   } else if (auto slice = llvm::dyn_cast<ir::SliceOp>(op)) {
     bind(result, input.slice(slice.getDim(), slice.getStart(), ir::shapeOf(result)[slice.getDim()]));
   } else if (auto split = llvm::dyn_cast<ir::SplitOp>(op)) {
-    ir::Extent start = 0;
-    for (Value piece : split.getPieces()) {
-      const ir::Extent& count = ir::shapeOf(piece)[split.getDim()];
-      bind(piece, input.slice(split.getDim(), std::exchange(start, start + count), count));
-    }
+    for (auto [piece, ref] : llvm::zip(split.getPieces(), input.slices(split.getDim(), split.getPieces())))
+      bind(piece, ref);
   } else {
     // A reshape; or states that lie side by side, which start where the first does.
     const llvm::ArrayRef<ir::Extent> shape = ir::shapeOf(result);
@@ -148,7 +146,7 @@ void Lowering::lowerView(Operation* op) {
 
 void Lowering::lowerOp(Operation* op) {
   enter(op);
-  if (ir::isView(op) || states_.joins.contains(op)) return lowerView(op);
+  if (uses_.aliases(op)) return lowerView(op);
   Operation* next = op->getNextNode();
   Operation* last = llvm::isa<ir::EpilogueOp, ir::AddOntoOp>(next) ? next : op;
   llvm::TypeSwitch<Operation*>(op)
@@ -163,11 +161,8 @@ void Lowering::lowerOp(Operation* op) {
       .Case([&](ir::OutputOp output) { lowerOutput(output); })
       .Case([&](ir::ConcatOp concat) {
         const Wish& whole = targets_.at(op);
-        ir::Extent start = 0;
-        for (Value piece : concat.getPieces()) {
-          const ir::Extent& count = ir::shapeOf(piece)[concat.getDim()];
-          deliver(piece,
-                  {whole.ref.slice(concat.getDim(), std::exchange(start, start + count), count), whole.accumulates});
+        for (auto [piece, ref] : llvm::zip(concat.getPieces(), whole.ref.slices(concat.getDim(), concat.getPieces()))) {
+          deliver(piece, {ref, whole.accumulates});
         }
         bind(concat.getResult(), whole.ref);
       })

@@ -105,6 +105,7 @@ class Lowering {
   llvm::DenseMap<Value, Ref> refs_;
   llvm::DenseMap<Value, Wish> wishes_;
   llvm::DenseMap<Operation*, Wish> targets_;  ///< Of the ops that make wishes.
+  /// What the host writes, by name or kind of control, type, piece, group, and whether each micro-batch has its own.
   llvm::DenseMap<std::tuple<mlir::Attribute, mlir::Type, mlir::Attribute, int32_t, int32_t>, Ref> hostCopies_;
   std::vector<Assignment> assignments_;  ///< Those that wait for the last reader of their state.
   std::vector<plan::Action> units_;      ///< The fragments and transfers, in the entry's order.

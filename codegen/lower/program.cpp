@@ -2,7 +2,7 @@
 
 #include <bit>
 
-#include "codegen/lower/states.h"
+#include "codegen/lower/enums.h"
 #include "plait/error.h"
 
 namespace plait::codegen {
@@ -14,11 +14,6 @@ using plan::ValueKind;
 
 /// Larger integers, such as the key of a dropout layer, are parameters, so that layers can share a program.
 constexpr int64_t kLargestLiteral = 1 << 20;
-
-constexpr int kFirstOpcode = static_cast<int>(Opcode::Exp) - static_cast<int>(ir::Fn::Exp);
-static_assert(static_cast<int>(ir::Fn::Random) + kFirstOpcode == static_cast<int>(Opcode::Random));
-
-ValueKind kindOf(plan::DType dtype) { return dtype == plan::DType::I64 ? ValueKind::Int : ValueKind::Float; }
 
 }  // namespace
 
@@ -97,9 +92,8 @@ llvm::SmallVector<int32_t> ProgramBuilder::addBody(mlir::Block& body, llvm::Arra
             })
             .Case([&](ir::BroadcastOp) { return operand(0); })
             .Case([&](ir::MapOp map) {
-              if (map.getFn() > ir::Fn::Random) throw InternalError("a composite function has reached a kernel");
-              const auto opcode = static_cast<Opcode>(static_cast<int>(map.getFn()) + kFirstOpcode);
-              return map.getFn() == ir::Fn::Copy ? operand(0) : add({opcode, kind, operand(0), operand(1), operand(2)});
+              return map.getFn() == ir::Fn::Copy ? operand(0)
+                                                 : add({toPlan(map.getFn()), kind, operand(0), operand(1), operand(2)});
             })
             .Case([&](ir::LookupOp lookup) {
               const unsigned table = llvm::cast<mlir::BlockArgument>(lookup.getTable()).getArgNumber();

@@ -1,5 +1,6 @@
 #include "codegen/lower/ref.h"
 
+#include "ir/declarations.h"
 #include "llvm/ADT/STLExtras.h"
 
 namespace plait::codegen {
@@ -70,6 +71,16 @@ Ref Ref::slice(int64_t dim, const ir::Extent& start, const ir::Extent& count) co
   Ref result = *this;
   result.offset = offset + start * strides[dim];
   result.shape[dim] = count;
+  return result;
+}
+
+std::vector<Ref> Ref::slices(int64_t dim, mlir::ValueRange pieces) const {
+  std::vector<Ref> result;
+  ir::Extent start = 0;
+  for (const mlir::Value piece : pieces) {
+    const ir::Extent& count = ir::shapeOf(piece)[dim];
+    result.push_back(slice(dim, std::exchange(start, start + count), count));
+  }
   return result;
 }
 

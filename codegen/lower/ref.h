@@ -2,8 +2,10 @@
 #pragma once
 
 #include <optional>
+#include <vector>
 
 #include "ir/layout.h"
+#include "mlir/IR/ValueRange.h"
 #include "runtime/plan/program.h"
 
 namespace plait::codegen {
@@ -27,6 +29,8 @@ struct Ref {
   std::optional<Ref> reshape(llvm::ArrayRef<ir::Extent> target) const;
   Ref transpose(llvm::ArrayRef<int32_t> permutation) const;
   Ref slice(int64_t dim, const ir::Extent& start, const ir::Extent& count) const;
+  /// The slices that `pieces` fill when they are joined along `dim`.
+  std::vector<Ref> slices(int64_t dim, mlir::ValueRange pieces) const;
 
   /// The same elements in the same order, whatever extents of 1 either has.
   bool sameAs(const Ref& other) const;

@@ -36,11 +36,9 @@ llvm::DenseMap<CopyName, Neighbours> findRuns(const ir::Declarations& declaratio
 }
 
 plan::State describe(ir::DeclareStateOp op) {
-  plan::State state{.name = op.getName().str(),
-                    .role = static_cast<plan::State::Role>(op.getRole()),
-                    .dtype = static_cast<plan::DType>(op.getType().getDtype())};
+  plan::State state{.name = op.getName().str(), .role = toPlan(op.getRole()), .dtype = toPlan(op.getType().getDtype())};
   for (const ir::Extent& extent : op.getType().getShape()) state.shape.push_back(extent.atBounds());
-  state.initializer = {static_cast<plan::Initializer::Kind>(op.getInit()), ir::numberOr(op.getScaleAttr(), 0),
+  state.initializer = {toPlan(op.getInit()), ir::numberOr(op.getScaleAttr(), 0),
                        op.getValues().value_or(llvm::ArrayRef<double>()).vec(),
                        static_cast<int64_t>(op.getZeroRow().value_or(-1))};
   return state;
@@ -58,8 +56,8 @@ States::States(const ir::Declarations& declarations, Tables& tables) {
     ir::Extent offset = 0;
     for (const CopyName& name : run) {
       const ir::CopyAttr copy = copyOf(name);
-      Ref& ref = refs[name] = Ref::dense(std::ssize(buffers), static_cast<plan::DType>(copy.getDtype()),
-                                         copy.getPiece().getValue().shape());
+      Ref& ref = refs[name] =
+          Ref::dense(std::ssize(buffers), toPlan(copy.getDtype()), copy.getPiece().getValue().shape());
       ref.offset = std::exchange(offset, offset + ref.elements());
       buffer.bytes += bytesOf(ref.shape, ref.dtype);
     }

@@ -1,6 +1,7 @@
 // The plan's states, and the buffers of their copies.
 #pragma once
 
+#include "codegen/lower/enums.h"
 #include "codegen/lower/tables.h"
 #include "codegen/memory/draft.h"
 #include "ir/declarations.h"
@@ -14,8 +15,6 @@ template <typename StateOrAssignOp>
 CopyName copyNameOf(StateOrAssignOp op) {
   return {op.getNameAttr(), op.getCopy()};
 }
-
-inline plan::DType dtypeOf(mlir::Value value) { return static_cast<plan::DType>(ir::typeOf(value).getDtype()); }
 
 struct States {
   /// Adds them to the plan. Copies that an entry joins along their first dimension, such as the weights of sibling

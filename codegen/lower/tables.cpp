@@ -131,10 +131,10 @@ int32_t Tables::program(plan::Program program) {
 }
 
 int64_t bytesOf(llvm::ArrayRef<ir::Extent> shape, plan::DType dtype) {
-  constexpr int64_t kMostBytes = int64_t{1} << 46;
+  constexpr int64_t kMostBytes = int64_t{1} << 47;  // The front end refuses more, where it can name the layer.
   int64_t bytes = plan::byteWidth(dtype);
   for (const ir::Extent& extent : shape) bytes = times(bytes, std::max<int64_t>(extent.upperBound(), 0));
-  if (bytes > kMostBytes) throw InputError("a tensor of shape " + ir::formatShape(shape) + " needs more than 64 TiB");
+  if (bytes > kMostBytes) throw InputError("a tensor of shape " + ir::formatShape(shape) + " needs more than 128 TiB");
   return bytes;
 }
 

@@ -25,6 +25,8 @@ class Uses {
   bool isExclusive(mlir::Value value) const;
   /// It names elements of a state as they were when the call began.
   bool showsState(mlir::Value value) const;
+  /// Its results name elements of its operands.
+  bool aliases(mlir::Operation* op) const { return ir::isView(op) || states_.joins.contains(op); }
 
  private:
   struct Reads {
@@ -32,7 +34,6 @@ class Uses {
     bool dense = false;
   };
 
-  bool aliases(mlir::Operation* op) const { return ir::isView(op) || states_.joins.contains(op); }
   void findUnsteady(llvm::ArrayRef<mlir::Operation*> units, llvm::ArrayRef<int32_t> actions);
   void note(mlir::Value value, Reads reads);
   void visit(mlir::Operation* op);

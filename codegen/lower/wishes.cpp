@@ -48,11 +48,8 @@ void Lowering::makeWish(Operation* op) {
 
   auto concat = llvm::dyn_cast<ir::ConcatOp>(op);
   if (!concat) return offer(input, target);
-  ir::Extent start = 0;
-  for (Value piece : concat.getPieces()) {
-    const ir::Extent& count = ir::shapeOf(piece)[concat.getDim()];
-    offer(piece, {target.ref.slice(concat.getDim(), std::exchange(start, start + count), count), target.accumulates,
-                  target.after});
+  for (auto [piece, ref] : llvm::zip(concat.getPieces(), target.ref.slices(concat.getDim(), concat.getPieces()))) {
+    offer(piece, {ref, target.accumulates, target.after});
   }
 }
 

@@ -9,6 +9,7 @@
 #include "codegen/memory/packing.h"
 #include "codegen/memory/schedule.h"
 #include "codegen/memory/streams.h"
+#include "support/rounding.h"
 
 namespace plait::codegen {
 namespace {
@@ -89,7 +90,15 @@ class Allocator {
   }
 
   void packSlots() {
-    using Key = std::tuple<Buffer::Kind, int32_t, bool, bool, std::vector<int32_t>>;
+    struct Key {
+      Buffer::Kind kind;
+      int32_t group;
+      bool perChunk;
+      bool kept;
+      std::vector<int32_t> units;
+
+      auto operator<=>(const Key&) const = default;
+    };
     struct Content {
       std::vector<Buffer*> buffers;
       std::vector<Allocation> allocations;
@@ -111,8 +120,8 @@ class Allocator {
       content.allocations.push_back({buffer.bytes, oneRun || local ? usage.life : Lifetime::always()});
     }
     for (auto& [key, content] : contents) {
-      const int32_t slot = addSlot(plan_, {std::get<1>(key), pack(content.allocations), std::get<2>(key)});
-      slots_.push_back({slot, std::get<0>(key), std::ranges::any_of(content.buffers, &Buffer::kept)});
+      const int32_t slot = addSlot(plan_, {key.group, pack(content.allocations), key.perChunk});
+      slots_.push_back({slot, key.kind, std::ranges::any_of(content.buffers, &Buffer::kept)});
       for (size_t index = 0; Buffer* buffer : content.buffers) {
         buffer->slot = slot;
         buffer->base = content.allocations[index++].offset;

@@ -6,7 +6,6 @@
 #include <vector>
 
 #include "runtime/plan/plan.h"
-#include "support/rounding.h"
 
 namespace plait::codegen {
 

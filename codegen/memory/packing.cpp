@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <map>
 #include <numeric>
-#include <tuple>
 
-#include "codegen/memory/draft.h"
+#include "runtime/plan/instruction.h"
+#include "support/rounding.h"
 
 namespace plait::codegen {
 namespace {

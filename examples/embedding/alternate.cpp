@@ -1,6 +1,7 @@
 // A training loop of one's own for examples/generator-critic: alternate MODEL STRATEGY DATA CHECKPOINT
 //
-// The critic trains only while it is not far ahead. The same program runs under mpirun, and resumes where it stopped.
+// The critic skips every other batch while it is far ahead. The same program runs under mpirun, and resumes where it
+// stopped.
 #include <plait/compiler.h>
 #include <plait/data.h>
 #include <plait/executor.h>

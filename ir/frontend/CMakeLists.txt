@@ -2,7 +2,6 @@
 plait_library(plait_formats
   SOURCES common.cpp entries.cpp flatten.cpp model.cpp modules.cpp place_rules.cpp sizes.cpp strategy.cpp
   DEPENDS plait_json)
-target_include_directories(plait_formats PUBLIC ${PROJECT_SOURCE_DIR}/codegen/include)
 target_compile_options(plait_formats PRIVATE -O1)
 
 plait_mlir_library(plait_frontend SOURCES entry_builder.cpp import.cpp DEPENDS plait_layers)

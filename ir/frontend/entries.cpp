@@ -72,6 +72,8 @@ Result readResult(const Field& field, const Values& values) {
 
 Entry readEntry(const Field& member, const Values& values, Model& model) {
   checkName(member.key(), member.keyLocation());
+  // An optimizer's states are named "ENTRY/…", which must tell whose they are.
+  if (member.key().find('/') != std::string::npos) failAt(member.keyLocation(), "an entry's name cannot hold '/'");
   Entry entry{member.key(), member.keyLocation()};
   const std::string title = "entry " + quote(entry.name);
   const Field field(member.value(), title);

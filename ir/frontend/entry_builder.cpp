@@ -92,7 +92,7 @@ void EntryBuilder::build(const Entry& entry, mlir::ModuleOp module) {
 
   b_.setInsertionPointToEnd(module.getBody());
   auto op = ir::EntryOp::create(b_, locate(b_.getContext(), entry.location), entry.name, nullptr,
-                                entry.optimizer ? b_.getF64FloatAttr(entry.optimizer->lr) : nullptr, nullptr);
+                                entry.optimizer ? b_.getF64FloatAttr(entry.optimizer->lr) : nullptr, nullptr, nullptr);
   b_.createBlock(&op.getRegion());
   usedInputs_.clear();
   for (size_t i = 0; i < needed.size(); ++i) {
@@ -110,7 +110,7 @@ void EntryBuilder::build(const Entry& entry, mlir::ModuleOp module) {
   std::vector<llvm::StringRef> outputs;
   outputs.reserve(entry.outputs.size());
   for (const Result& output : entry.outputs) outputs.emplace_back(output.name);
-  if (outputs.size() > 1) op->setDiscardableAttr("output_order", b_.getStrArrayAttr(outputs));
+  if (outputs.size() > 1) op.setOutputsAttr(b_.getStrArrayAttr(outputs));
 }
 
 Value EntryBuilder::buildOutput(const Result& result, ir::OutputRole role) {
@@ -159,6 +159,10 @@ void EntryBuilder::buildMinimize(const Entry& entry, const std::vector<size_t>& 
   const Optimizer& optimizer = *entry.optimizer;
   std::vector<std::string> names;
   for (const layers::OwnedState& owned : states()) {
+    if (owned.state.name.starts_with(entry.name + "/")) {
+      model_.layers[owned.owner].spec.fail(
+          fmt::format("names that start with {} are those of that entry's optimizer", quote(entry.name + "/")));
+    }
     if (owned.state.role == plan::State::Role::Parameter) names.push_back(owned.state.name);
   }
   requireMatches(entry.parameters, names, "parameter");

@@ -127,7 +127,7 @@ class Flattener {
   }
 
   Operand readOperand(const Scope& scope, const Field& field) const {
-    if (field.is<int64_t>()) return {Operand::Kind::Integer, field.integer(), field.number()};
+    if (field.is<int64_t>()) return {Operand::Kind::Integer, field.integer()};
     if (field.is<double>()) return {Operand::Kind::Float, 0, field.number()};
     if (!field.is<std::string>()) field.expected("a name or a number");
     const std::string& name = field.string();
@@ -183,14 +183,6 @@ class Flattener {
 };
 
 }  // namespace
-
-const std::string& definedSizeName(const Field& field) {
-  if (!isSizeName(field.key())) {
-    failAt(field.keyLocation(),
-           fmt::format("{} cannot name a size: use letters, digits and '_', and no digit first", quote(field.key())));
-  }
-  return field.key();
-}
 
 Values flatten(const Module& top, Model& model) { return Flattener(model).run(top); }
 

@@ -15,7 +15,4 @@ using Values = std::map<std::string, Operand, std::less<>>;
 /// Fills the layers, calls and sharings of a model that has its sizes and inputs.
 Values flatten(const Module& top, Model& model);
 
-/// Reads the name of a size that `field` defines.
-const std::string& definedSizeName(const json::Field& field);
-
 }  // namespace plait::frontend

@@ -9,7 +9,6 @@ namespace plait::frontend {
 namespace {
 
 // These enumerations list the same cases in the same order.
-static_assert(static_cast<int>(Strategy::Schedule::ZeroBubble) == static_cast<int>(ir::ScheduleKind::ZeroBubble));
 static_assert(static_cast<int>(PlaceRule::Split::Row) == static_cast<int>(ir::LinearSplit::Row));
 static_assert(static_cast<int>(Optimizer::Schedule::Linear) == static_cast<int>(ir::Decay::Linear));
 static_assert(static_cast<int>(plan::State::Role::Constant) == static_cast<int>(ir::StateRole::Constant));
@@ -23,10 +22,9 @@ mlir::ArrayAttr patternList(mlir::Builder& b, std::span<const LocatedPattern> pa
 
 void declareStrategy(mlir::OpBuilder& b, const Model& model, const Strategy& strategy, ir::Precision precision) {
   ir::StrategyOp::create(b, b.getUnknownLoc(), model.name, strategy.summary(), precision, strategy.dp, strategy.tp,
-                         strategy.pp, strategy.virtualStages, strategy.microbatches,
-                         static_cast<ir::ScheduleKind>(strategy.schedule), strategy.zero, strategy.sequenceParallel,
-                         static_cast<uint64_t>(strategy.bucketMb * (1 << 20)), patternList(b, strategy.recompute),
-                         strategy.recomputeBlocks);
+                         strategy.pp, strategy.virtualStages, strategy.microbatches, strategy.schedule, strategy.zero,
+                         strategy.sequenceParallel, static_cast<uint64_t>(strategy.bucketMb * (1 << 20)),
+                         patternList(b, strategy.recompute), strategy.recomputeBlocks);
   for (const PlaceRule& rule : strategy.rules) {
     ir::RuleOp::create(b, locate(b.getContext(), rule.location), patternList(b, rule.layers), rule.devices, rule.shards,
                        static_cast<ir::LinearSplit>(rule.split));

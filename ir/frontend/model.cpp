@@ -84,7 +84,7 @@ Input readInput(const Field& member, const Model& model) {
   checkInputShape(input.shape, model);
   if (const auto dtype = field.find("dtype")) input.integer = dtype->choice({"f32", "i64"}) == 1;
   if (const auto fill = field.find("default")) {
-    input.fill = input.integer ? static_cast<double>(fill->integer()) : fill->number();
+    input.fill = input.integer ? static_cast<double>(fill->integer(-kLargestDefault, kLargestDefault)) : fill->number();
   }
   return input;
 }

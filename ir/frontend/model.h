@@ -41,7 +41,7 @@ struct Operand {
   enum class Kind : uint8_t { Input, Layer, Integer, Float };
   Kind kind = Kind::Input;
   int64_t index = 0;  ///< Into the model's inputs or layers, or the integer itself.
-  double number = 0;  ///< Of either kind of number.
+  double number = 0;  ///< Of a `Float`.
 };
 
 struct Layer {

@@ -2,7 +2,6 @@
 
 #include <fmt/core.h>
 
-#include <algorithm>
 #include <charconv>
 #include <set>
 
@@ -38,7 +37,6 @@ void readDevices(const Field& field, PlaceRule& rule) {
   const std::vector<Field> replicas = field.oneOrList();
   if (replicas.empty()) field.expected("at least one device");
   const bool nested = replicas[0].is<json::List>();
-  rule.replicas = static_cast<int32_t>(replicas.size());
   rule.shards = static_cast<int32_t>(replicas[0].oneOrList().size());
   if (rule.shards == 0) replicas[0].expected("at least one device");
   std::set<int32_t> seen;
@@ -69,27 +67,13 @@ PlaceRule readRule(const Field& field) {
 
 }  // namespace
 
-void readPlaceRules(const Field& place, const Model& model, std::span<const std::string> paths, Strategy& strategy) {
-  std::vector<PlaceRule>& rules = strategy.rules;
+std::vector<PlaceRule> readPlaceRules(const Field& place, std::span<const std::string> paths) {
+  std::vector<PlaceRule> rules;
   for (const Field& item : place.list()) {
     rules.push_back(readRule(item));
     requireMatches(rules.back().layers, paths, "layer");
   }
-  if (rules.empty()) return;
-
-  std::vector<bool> used(rules.size());
-  int32_t current = 0;
-  for (const Layer& layer : model.layers) {
-    const auto first =
-        std::ranges::find_if(rules, [&](const PlaceRule& rule) { return anyCovers(rule.layers, layer.path); });
-    if (first != rules.end()) current = static_cast<int32_t>(first - rules.begin());
-    used[current] = true;
-  }
-  for (size_t i = 0; i < rules.size(); ++i) {
-    if (used[i]) continue;
-    strategy.warnings.push_back(formatMessage(rules[i].location, "warning",
-                                              "this rule places no layer, since the first rule that matches wins"));
-  }
+  return rules;
 }
 
 }  // namespace plait::frontend

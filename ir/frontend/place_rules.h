@@ -5,8 +5,7 @@
 
 namespace plait::frontend {
 
-/// Fills the rules of `strategy`. `paths` are those of the model's layers and calls.
-void readPlaceRules(const json::Field& place, const Model& model, std::span<const std::string> paths,
-                    Strategy& strategy);
+/// `paths` are those of the model's layers and calls.
+std::vector<PlaceRule> readPlaceRules(const json::Field& place, std::span<const std::string> paths);
 
 }  // namespace plait::frontend

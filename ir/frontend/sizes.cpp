@@ -18,6 +18,10 @@ bool isDigit(char c) { return c >= '0' && c <= '9'; }
 /// Bytes past ASCII are letters of other scripts.
 bool isNamePart(char c) { return isDigit(c) || c == '_' || ((c | 0x20) >= 'a' && (c | 0x20) <= 'z') || (c & 0x80); }
 
+bool isSizeName(std::string_view name) {
+  return !name.empty() && name.size() <= kLongestName && !isDigit(name[0]) && std::ranges::all_of(name, isNamePart);
+}
+
 /// Recursive descent; the limit on an expression's length bounds the depth.
 class Parser {
  public:
@@ -105,8 +109,12 @@ int64_t applyChecked(const json::Field& field, Kind kind, int64_t a, int64_t b) 
 
 }  // namespace
 
-bool isSizeName(std::string_view name) {
-  return !name.empty() && name.size() <= kLongestName && !isDigit(name[0]) && std::ranges::all_of(name, isNamePart);
+const std::string& definedSizeName(const json::Field& field) {
+  if (!isSizeName(field.key())) {
+    failAt(field.keyLocation(),
+           fmt::format("{} cannot name a size: use letters, digits and '_', and no digit first", quote(field.key())));
+  }
+  return field.key();
 }
 
 std::vector<SizeStep> parseSize(const json::Field& field) {

@@ -20,8 +20,8 @@ struct SizeStep {
   std::string name;
 };
 
-/// Whether an expression can refer to `name`.
-bool isSizeName(std::string_view name);
+/// Reads the name of a size that the member `field` defines.
+const std::string& definedSizeName(const json::Field& field);
 
 /// Reads an integer or an expression.
 std::vector<SizeStep> parseSize(const json::Field& field);

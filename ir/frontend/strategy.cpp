@@ -3,22 +3,20 @@
 #include <fmt/core.h>
 
 #include <set>
+#include <utility>
 
 #include "ir/frontend/common.h"
 #include "ir/frontend/limits.h"
 #include "ir/frontend/place_rules.h"
+#include "support/text.h"
 
 namespace plait::frontend {
 namespace {
 
 using json::Field;
 
-constexpr double kLargestBucketMb = 1 << 20;
-
-std::vector<std::string> scheduleNames() { return {"gpipe", "1f1b", "interleaved", "zero-bubble"}; }
-
-Strategy::Schedule readSchedule(const Field& field) {
-  return static_cast<Strategy::Schedule>(field.choice(scheduleNames()));
+std::string readSchedule(const Field& field) {
+  return kSchedules[field.choice(std::vector<std::string>(kSchedules.begin(), kSchedules.end()))];
 }
 
 double readBucket(const Field& field) {
@@ -47,14 +45,25 @@ void readFlags(const StrategyFlags& flags, Strategy& strategy) {
     failAt({}, fmt::format("--dp {} --tp {} --pp {} needs {} devices, more than the limit of {}", strategy.dp,
                            strategy.tp, strategy.pp, devices, kMostDevices));
   }
-  if (strategy.virtualStages > 1) strategy.schedule = Strategy::Schedule::Interleaved;
   if (flags.schedule) strategy.schedule = readSchedule(Field(json::Value{*flags.schedule}, "--schedule"));
   if (flags.bucketMb) strategy.bucketMb = readBucket(Field(json::Value{*flags.bucketMb}, "--bucket-mb"));
   strategy.sequenceParallel |= flags.sequenceParallel;
 }
 
-std::string counted(int64_t count, std::string_view one, std::string_view many) {
-  return fmt::format("{} {}", count, count == 1 ? one : many);
+/// Settings that have nothing to act on are dropped, so that no summary claims them and no pass makes room for them.
+void dropIdleSettings(Strategy& strategy) {
+  bool replicas = strategy.dp > 1;
+  bool shards = strategy.tp > 1;
+  for (const PlaceRule& rule : strategy.rules) {
+    replicas |= std::ssize(rule.devices) > rule.shards;
+    shards |= rule.shards > 1;
+  }
+  const auto drop = [&](auto& setting, auto off, const char* text) {
+    if (std::exchange(setting, off) != off) strategy.warnings.push_back(formatMessage({}, "warning", text));
+  };
+  if (strategy.pp == 1) drop(strategy.virtualStages, 1, "virtual stages have no effect without pipeline stages");
+  if (!replicas) drop(strategy.zero, 0, "ZeRO has no effect without replicas");
+  if (!shards) drop(strategy.sequenceParallel, false, "sequence parallelism has no effect without tensor shards");
 }
 
 }  // namespace
@@ -67,14 +76,13 @@ std::string Strategy::summary() const {
   std::set<int32_t> placed;
   for (const PlaceRule& rule : rules) placed.insert(rule.devices.begin(), rule.devices.end());
   mention(!rules.empty(), "",
-          counted(std::ssize(rules), "rule", "rules") + " on " + counted(std::ssize(placed), "device", "devices"));
+          formatCount(std::ssize(rules), "rule") + " on " + formatCount(std::ssize(placed), "device"));
   mention(dp > 1, " x ", fmt::format("{} replicas", dp));
   mention(tp > 1, " x ", fmt::format("{} tensor shards", tp));
   mention(pp > 1, " x ", fmt::format("{} pipeline stages", pp));
   mention(text.empty(), "", "one device");
   mention(virtualStages > 1, ", ", fmt::format("{} virtual stages", virtualStages));
-  mention(microbatches > 1, ", ",
-          fmt::format("{} micro-batches ({})", microbatches, scheduleNames()[static_cast<size_t>(schedule)]));
+  mention(microbatches > 1, ", ", fmt::format("{} micro-batches ({})", microbatches, schedule));
   mention(zero > 0, ", ", fmt::format("ZeRO {}", zero));
   mention(sequenceParallel, ", ", "sequence parallel");
   mention(recomputeBlocks || !recompute.empty(), ", ", "recomputation");
@@ -89,13 +97,14 @@ Strategy readStrategy(const json::Value* file, const StrategyFlags& flags, const
 
   Strategy strategy;
   std::vector<LocatedPattern>& recompute = strategy.recompute;
+  if (flags.virtualStages.value_or(1) > 1) strategy.schedule = "interleaved";
   if (file) {
     const Field root(*file);
     checkVersion(root, "strategy");
     if (root.find("entries")) root.fail("this is a model file, expected a strategy");
     root.allowKeys(
         {"plait", "place", "microbatches", "schedule", "zero", "recompute", "sequence_parallel", "bucket_mb"});
-    if (const auto place = root.find("place")) readPlaceRules(*place, model, paths, strategy);
+    if (const auto place = root.find("place")) strategy.rules = readPlaceRules(*place, paths);
     if (const auto count = root.find("microbatches")) {
       strategy.microbatches = static_cast<int32_t>(readSize(*count, model.sizes, 1, kMostMicrobatches));
     }
@@ -106,6 +115,7 @@ Strategy readStrategy(const json::Value* file, const StrategyFlags& flags, const
     if (const auto bucket = root.find("bucket_mb")) strategy.bucketMb = readBucket(*bucket);
   }
   readFlags(flags, strategy);
+  dropIdleSettings(strategy);
 
   if (flags.recompute) {
     const Location flag{std::make_shared<const std::string>("--recompute")};

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <cstdint>
-#include <optional>
 #include <string>
 #include <vector>
 
@@ -15,15 +14,12 @@ struct PlaceRule {
   enum class Split : uint8_t { Auto, Column, Row };
   Location location;
   std::vector<LocatedPattern> layers;
-  int32_t replicas = 1;
   int32_t shards = 1;
   std::vector<int32_t> devices;  ///< Replica by replica.
   Split split = Split::Auto;
 };
 
 struct Strategy {
-  enum class Schedule : uint8_t { GPipe, OneFOneB, Interleaved, ZeroBubble };
-
   /// With no rules the strategy is regular: `dp` by `tp` by `pp` devices.
   std::vector<PlaceRule> rules;
   int32_t dp = 1;
@@ -32,7 +28,7 @@ struct Strategy {
   int32_t virtualStages = 1;
 
   int32_t microbatches = 1;
-  Schedule schedule = Schedule::OneFOneB;
+  std::string schedule = "1f1b";
   int32_t zero = 0;
   bool sequenceParallel = false;
   double bucketMb = 25;

@@ -9,8 +9,6 @@
 namespace plait::layers {
 namespace {
 
-constexpr int64_t kMostRopeAngles = 1 << 25;
-
 int64_t headSize(const Context& c, int64_t heads) {
   c.checkRank(0, 3, 3, "[batch, positions, heads * head size]");
   if (c.width() % heads != 0) {
@@ -85,9 +83,9 @@ Value rope(Context& c) {
   if (size % 2 != 0) c.fail(fmt::format("each of {} heads has size {}, expected an even size", heads, size), {0});
   const Value x = c.floats();
   const Extent rows = shapeOf(x)[0], positions = shapeOf(x)[1];
-  if (positions.upperBound() * half > kMostRopeAngles) {
+  if (positions.upperBound() * half > frontend::kMostRopeAngles) {
     c.fail(fmt::format("{} positions with {} angles each are more than the limit of {} angles", positions.upperBound(),
-                       half, kMostRopeAngles));
+                       half, frontend::kMostRopeAngles));
   }
   const std::vector<double> frequencies = ropeFrequencies(c, half);
   const Value cos = ropeTable(c, "cos", std::cos, frequencies), sin = ropeTable(c, "sin", std::sin, frequencies);

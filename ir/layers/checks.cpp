@@ -3,7 +3,6 @@
 
 #include "ir/frontend/limits.h"
 #include "ir/layers/context.h"
-#include "plait/error.h"
 
 namespace plait::layers {
 
@@ -60,30 +59,6 @@ void Context::guardIndices(Value ids, const Extent& limit, std::optional<int64_t
   b.output(b.total(asFloat(outside)),
            fmt::format("{}: an index that the model computed is outside 0 to {}", title(), (limit - 1).str()),
            ir::OutputRole::Fault);
-}
-
-Extent readExtent(const json::Field& field, const frontend::Sizes& sizes, const frontend::Model& model,
-                  llvm::function_ref<Extent(const Extent&, const Extent&)> divide) {
-  using Kind = frontend::SizeStep::Kind;
-  constexpr size_t kMostTerms = 64;
-  frontend::readSize(field, sizes, -1, frontend::kMostElements);
-  const auto leaf = [&](const frontend::SizeStep& step) -> Extent {
-    if (step.kind == Kind::Number) return step.number;
-    const auto dynamic = std::ranges::find(model.dynamicSizes, step.name, &frontend::DynamicSize::name);
-    if (dynamic == model.dynamicSizes.end()) return sizes.at(step.name);
-    return Extent::size(dynamic->name, dynamic->bound, dynamic->batch);
-  };
-  const auto apply = [&](Kind kind, const Extent& x, const Extent& y) -> Extent {
-    if (x.terms().size() + y.terms().size() > kMostTerms) field.fail("the expression has too many terms");
-    try {
-      if (kind != Kind::Divide) return kind == Kind::Add ? x + y : kind == Kind::Subtract ? x - y : x * y;
-      const std::optional<Extent> exact = x.exactDiv(y);
-      return exact ? *exact : divide(x, y);
-    } catch (const InputError& overflow) {
-      field.fail(overflow.what());
-    }
-  };
-  return frontend::foldSize(frontend::parseSize(field), leaf, apply);
 }
 
 }  // namespace plait::layers

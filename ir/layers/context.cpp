@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include "ir/frontend/limits.h"
+#include "plait/error.h"
 #include "support/text.h"
 
 namespace plait::layers {
@@ -29,7 +30,7 @@ Value Context::integers(size_t index) const {
   return operand(index);
 }
 
-Value Context::asFloat(Value x) const { return typeOf(x).isFloat() ? x : b.map(Fn::ToFloat, {x}); }
+Value Context::asFloat(Value x) const { return b.cast(x, ir::DType::F32); }
 
 void Context::checkRank(size_t index, size_t least, size_t most, std::string_view expected) const {
   const size_t rank = shapeOf(operand(index)).size();
@@ -114,9 +115,7 @@ void Context::checkInitKeys() const {
   if (const auto init = find("init"); init && !initKeys_.empty()) init->allowKeys(initKeys_);
 }
 
-std::string Context::title() const {
-  return fmt::format("layer {} ({})", quote(layer.path), layer.spec.required("op").string());
-}
+std::string Context::title() const { return layer.spec.owner(); }
 
 std::optional<Note> Context::origin(size_t index) const {
   const Operand& source = layer.operands[index];
@@ -148,6 +147,32 @@ void Context::fail(std::string_view text, std::initializer_list<size_t> operands
 ir::TensorType stateType(ir::Builder& b, const plan::State& state) {
   return b.tensor(Shape(state.shape.begin(), state.shape.end()),
                   state.dtype == plan::DType::I64 ? ir::DType::I64 : ir::DType::F32);
+}
+
+Extent readExtent(const json::Field& field, const frontend::Sizes& sizes, const frontend::Model& model,
+                  llvm::function_ref<Extent(const Extent&, const Extent&)> divide) {
+  using Kind = frontend::SizeStep::Kind;
+  frontend::readSize(field, sizes, -1, frontend::kMostElements);
+  const auto leaf = [&](const frontend::SizeStep& step) -> Extent {
+    if (step.kind == Kind::Number) return step.number;
+    const auto dynamic = std::ranges::find(model.dynamicSizes, step.name, &frontend::DynamicSize::name);
+    // A call may give the name another value.
+    if (dynamic == model.dynamicSizes.end() || sizes.at(step.name) != dynamic->bound) return sizes.at(step.name);
+    return Extent::size(dynamic->name, dynamic->bound, dynamic->batch);
+  };
+  const auto apply = [&](Kind kind, const Extent& x, const Extent& y) -> Extent {
+    if (x.terms().size() + y.terms().size() > frontend::kMostTerms) {
+      field.fail(fmt::format("the expression has more than the limit of {} terms", frontend::kMostTerms));
+    }
+    try {
+      if (kind != Kind::Divide) return kind == Kind::Add ? x + y : kind == Kind::Subtract ? x - y : x * y;
+      const std::optional<Extent> exact = x.exactDiv(y);
+      return exact ? *exact : divide(x, y);
+    } catch (const InputError& overflow) {
+      field.fail(overflow.what());
+    }
+  };
+  return frontend::foldSize(frontend::parseSize(field), leaf, apply);
 }
 
 }  // namespace plait::layers

@@ -22,8 +22,8 @@ Value gelu(Context& c) {
 Value detach(Context& c) { return typeOf(c.operand()).isFloat() ? c.b.detach(c.operand()) : c.operand(); }
 
 Value cast(Context& c) {
-  if (c.layer.spec.required("dtype").choice({"f32", "i64"}) == 0) return c.asFloat(c.operand());
-  return typeOf(c.operand()).isFloat() ? c.b.map(Fn::ToInt, {c.operand()}) : c.operand();
+  const bool floats = c.layer.spec.required("dtype").choice({"f32", "i64"}) == 0;
+  return c.b.cast(c.operand(), floats ? ir::DType::F32 : ir::DType::I64);
 }
 
 Value dropout(Context& c) {

@@ -14,9 +14,7 @@ using Kind = plan::Initializer::Kind;
 using Role = plan::State::Role;
 
 std::string describe(const plan::State& state) {
-  std::string text = state.dtype == plan::DType::I64 ? "i64 [" : "[";
-  for (size_t i = 0; i < state.shape.size(); ++i) text += fmt::format("{}{}", i == 0 ? "" : ", ", state.shape[i]);
-  return text + "]";
+  return (state.dtype == plan::DType::I64 ? "i64 " : "") + plait::shapeText(state.shape);
 }
 
 double readElement(const json::Field& field, const plan::State& state) {

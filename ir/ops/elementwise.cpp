@@ -2,6 +2,7 @@
 #include <numbers>
 
 #include "ir/ops/rules.h"
+#include "plait/error.h"
 
 namespace plait::ir {
 
@@ -68,19 +69,13 @@ Value geluTanhCurve(Builder& b, Value x, Value square) {
 /// `g` times the derivative of a function of one argument `x`, whose value is `y`.
 Value unaryGradient(Builder& b, Fn fn, Value g, Value x, Value y) {
   switch (fn) {
-    case Fn::Copy: return g;
     case Fn::Neg: return b.map(Fn::Neg, {g});
     case Fn::Exp: return b.mul(g, y);
-    case Fn::Expm1: return b.mul(g, b.add(y, 1));
     case Fn::Log: return b.div(g, x);
-    case Fn::Log1p: return b.div(g, b.add(x, 1));
     case Fn::Sqrt: return b.div(g, b.mul(y, 2));
     case Fn::Rsqrt: return b.mul(g, b.mul(b.mul(y, y), b.mul(y, -0.5)));
     case Fn::Tanh: return b.mul(g, b.sub(1, b.mul(y, y)));
     case Fn::Sigmoid: return b.mul(g, b.mul(y, b.sub(1, y)));
-    case Fn::Erf: return b.mul(g, b.mul(b.map(Fn::Exp, {b.mul(x, b.map(Fn::Neg, {x}))}), 2 * std::numbers::inv_sqrtpi));
-    case Fn::Sin: return b.mul(g, b.map(Fn::Cos, {x}));
-    case Fn::Cos: return b.mul(b.map(Fn::Neg, {g}), b.map(Fn::Sin, {x}));
     case Fn::Relu: return b.select(b.less(0, y), g, 0);
     case Fn::Softplus: return b.mul(g, b.map(Fn::Sigmoid, {x}));
     case Fn::Silu: {
@@ -97,7 +92,8 @@ Value unaryGradient(Builder& b, Fn fn, Value g, Value x, Value y) {
       const Value slope = b.mul(x, b.add(b.mul(square, 1.5 * kTanhScale * kTanhCubic), 0.5 * kTanhScale));
       return b.mul(g, b.add(b.mul(b.sub(1, b.mul(curve, curve)), slope), b.add(b.mul(curve, 0.5), 0.5)));
     }
-    default: return {};
+    // Only passes that come after `differentiate` make the others.
+    default: throw InternalError("no gradient is known for " + stringifyFn(fn).str());
   }
 }
 
@@ -109,11 +105,6 @@ Value operandGradient(Builder& b, MapOp op, size_t which, Value g) {
     case Fn::Sub: return which == 0 ? g : b.map(Fn::Neg, {g});
     case Fn::Mul: return b.mul(g, x[1 - which]);
     case Fn::Div: return which == 0 ? b.div(g, x[1]) : b.map(Fn::Neg, {b.div(b.mul(g, op.getResult()), x[1])});
-    case Fn::Min:
-    case Fn::Max: {
-      const Value wins = op.getFn() == Fn::Min ? b.less(x[which], x[1 - which]) : b.less(x[1 - which], x[which]);
-      return b.select(wins, g, b.select(b.equal(x[0], x[1]), b.mul(g, 0.5), 0));
-    }
     case Fn::Select: return which == 1 ? b.select(x[0], g, 0) : b.select(x[0], 0, g);
     default: return unaryGradient(b, op.getFn(), g, x[0], op.getResult());
   }

@@ -1,6 +1,7 @@
 // Decides between which two heavy ops each other op runs. What must be stored is made as early as it can be, while its
 // operands are fresh and so that they can be freed; what only feeds other fusible ops follows them.
 #include "passes/fusion/graph.h"
+#include "passes/op_kinds.h"
 
 namespace plait::passes::fusion {
 namespace {
@@ -18,12 +19,10 @@ struct Freedom {
   bool stored = false;
 };
 
-bool isForward(const Node& node) { return ir::siteOf(node.op).getPhase() == ir::Phase::Forward; }
-
 /// Its readers stand behind work that can run beside it: a weight's gradient, or the next bucket's layers.
 bool isOverlapped(const Node& node) {
   auto collective = llvm::dyn_cast<ir::CollectiveOp>(node.op);
-  return collective && (collective.getCargo() != ir::Cargo::Activation || !isForward(node));
+  return collective && (collective.getCargo() != ir::Cargo::Activation || !isForward(node.op));
 }
 
 /// Scalar arithmetic, and what hands its results over.
@@ -58,7 +57,7 @@ void assignEpochs(Graph& graph) {
       freedom.earliest = std::max(freedom.earliest, source.earliest);
       const Node& maker = graph.nodes[edge.from];
       freedom.anchored |=
-          source.anchored && !isScalar(edge.value) && !isOverlapped(maker) && isForward(maker) == isForward(node);
+          source.anchored && !isScalar(edge.value) && !isOverlapped(maker) && isForward(maker.op) == isForward(node.op);
     }
     if (node.kind == Node::Kind::Heavy) {
       freedom.earliest = ++heavyNodes;  // For its readers.

@@ -9,9 +9,10 @@ void fuse(mlir::ModuleOp module) {
     for (ir::FragmentOp fragment : entry.getOps<ir::FragmentOp>()) {
       mlir::Block& block = *fragment.getBody();
       fusion::normalizeReductions(block);
-      fusion::shortenDeliveries(block);
+      fusion::accumulateSplitsWhole(block);
+      fusion::copyScalarOutputs(block);
       fusion::foldIntoProducts(block);
-      fusion::shortenSums(block);
+      fusion::shiftByLocalMaxima(block);
       fusion::Graph graph(block);
       fusion::assignEpochs(graph);
       fusion::rebuild(block, graph, fusion::formClusters(graph));

@@ -80,15 +80,17 @@ struct Cluster {
 /// Leaves only reductions that a kernel can do: along one dimension, over all but the last, or over all.
 void normalizeReductions(mlir::Block& block);
 
-/// Lets the op that makes a value also deliver it: a product accumulates all of its `split`, and the kernel for scalars
-/// writes the scalar outputs.
-void shortenDeliveries(mlir::Block& block);
+/// Lets a product accumulate all of its `split`.
+void accumulateSplitsWhole(mlir::Block& block);
+
+/// Lets the kernel for scalars write the scalar outputs.
+void copyScalarOutputs(mlir::Block& block);
 
 /// Makes `epilogue`s and `add_onto`s.
 void foldIntoProducts(mlir::Block& block);
 
-/// A sharded logsumexp then reads its operand once, not twice.
-void shortenSums(mlir::Block& block);
+/// Lets a sharded logsumexp subtract each member's own maximum, so that it reads its operand once.
+void shiftByLocalMaxima(mlir::Block& block);
 
 void assignEpochs(Graph& graph);
 

@@ -124,8 +124,11 @@ void accumulateWhole(ir::SplitOp split) {
 
 }  // namespace
 
-void shortenDeliveries(mlir::Block& block) {
+void accumulateSplitsWhole(mlir::Block& block) {
   for (ir::SplitOp split : block.getOps<ir::SplitOp>()) accumulateWhole(split);
+}
+
+void copyScalarOutputs(mlir::Block& block) {
   for (ir::OutputOp output : block.getOps<ir::OutputOp>()) {
     Value value = output.getValue();
     if (output.getRole() == ir::OutputRole::Gradient || !isScalar(value)) continue;

@@ -83,7 +83,11 @@ class Differentiator {
 void differentiate(mlir::ModuleOp module) {
   for (EntryOp entry : module.getOps<EntryOp>()) {
     auto goals = entry.getOps<MinimizeOp>();
-    if (!goals.empty()) Differentiator(entry, *goals.begin()).run();
+    if (goals.empty()) continue;
+    Differentiator(entry, *goals.begin()).run();
+    if (llvm::none_of(entry.getOps<OutputOp>(), [](OutputOp op) { return op.getRole() == OutputRole::Gradient; })) {
+      mlir::emitWarning(entry.getLoc()) << "no gradient reaches any parameter, so this entry trains nothing";
+    }
   }
 }
 

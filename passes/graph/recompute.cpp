@@ -35,8 +35,6 @@ Scopes findScopes(const Declarations& declarations) {
   return scopes;
 }
 
-bool isForward(Operation* op) { return siteOf(op).getPhase() == Phase::Forward; }
-
 /// The operands whose elements a backward op reads: a cotangent's primal only lends its layout.
 llvm::MutableArrayRef<mlir::OpOperand> readsOf(Operation& op) {
   if (!isBackward(siteOf(&op).getPhase())) return {};
@@ -85,10 +83,9 @@ llvm::DenseSet<Operation*> findCheap(EntryOp entry) {
   }
   // A long chain would cost more arithmetic than the bytes that it saves.
   constexpr int kLongestChain = 10;
-  llvm::DenseSet<Operation*> free;
+  const llvm::DenseSet<Operation*> free = freeOps(entry);
   llvm::DenseMap<Operation*, int> chain;
   for (Operation& op : *entry.getBody()) {
-    if (isFree(&op, free)) free.insert(&op);
     if (free.contains(&op) || !isForward(&op) || !llvm::isa<MapOp>(op) || stored.contains(op.getResult(0))) continue;
     int length = 1;
     for (Value operand : op.getOperands()) {

@@ -154,7 +154,7 @@ class Stepper {
       if (decays != (anyDecay && !undecayed_.contains(output.getNameAttr()))) continue;
       DeclareStateOp state = declarations_.stateByName.lookup(output.getNameAttr());
       const TensorType type = typeOf(output.getValue());
-      const auto master = llvm::cast<TensorType>(state.getType());
+      const auto master = state.getType();
       tensors.append({output.getValue(), bring(b_.state(state.getName(), master), type.getLayout())});
       targets.emplace_back(state.getName(), master);
       for (llvm::StringRef moment : momentNames(settings_)) {

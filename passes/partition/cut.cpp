@@ -1,5 +1,7 @@
 #include "passes/partition/cut.h"
 
+#include "passes/op_kinds.h"
+
 namespace plait::passes {
 
 using namespace ir;
@@ -60,7 +62,7 @@ class Demand {
     Segments best = {{shapeOf(value)[dim], 1}};
     for (mlir::OpOperand& use : value.getUses()) {
       Operation* op = use.getOwner();
-      if (depth == 0 || llvm::isa<ContractOp>(op) || siteOf(op).getPhase() != Phase::Forward) continue;
+      if (depth == 0 || llvm::isa<ContractOp>(op) || !isForward(op)) continue;
       const Port port{false, use.getOperandNumber()};
       for (const Factor& factor : usableFactors(op, members_)) {
         if (!useAt(factor, port) || useAt(factor, port)->dim != dim) continue;

@@ -1,6 +1,7 @@
 #include "passes/partition/fallbacks.h"
 
 #include "llvm/ADT/MapVector.h"
+#include "passes/op_kinds.h"
 #include "support/text.h"
 
 namespace plait::passes {
@@ -14,7 +15,7 @@ void warn(const Declarations& declarations, llvm::StringRef what, llvm::function
   llvm::MapVector<mlir::StringAttr, Operation*> layers;
   for (EntryOp entry : declarations.entries)
     for (Operation& op : *entry.getBody())
-      if (siteOf(&op).getPhase() == Phase::Forward && applies(&op)) layers.try_emplace(siteOf(&op).getLayer(), &op);
+      if (isForward(&op) && applies(&op)) layers.try_emplace(siteOf(&op).getLayer(), &op);
   if (layers.empty()) return;
   const std::string others = layers.size() == 1 ? "" : " (like " + std::to_string(layers.size() - 1) + " more)";
   mlir::emitWarning(layers.front().second->getLoc())

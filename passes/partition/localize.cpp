@@ -15,7 +15,7 @@ class Copies {
   explicit Copies(const Declarations& declarations) : declarations_(declarations) {
     for (DeclareStateOp state : declarations.states) {
       const int32_t home = declarations.site(state.getOwnerAttr(), Phase::Forward).getGroup();
-      indexOf(state.getNameAttr(), home, llvm::cast<TensorType>(state.getType()));
+      indexOf(state.getNameAttr(), home, state.getType());
     }
   }
 

@@ -1,6 +1,7 @@
 // Chooses storage types. Kernels compute in f32 whatever they load and store, so only stored values are rounded.
 #include "ir/builder.h"
 #include "ir/declarations.h"
+#include "passes/op_kinds.h"
 #include "passes/passes.h"
 
 namespace plait::passes {
@@ -19,7 +20,7 @@ bool onlyMoves(Operation* op) { return isView(op) || llvm::isa<ReshardOp, Broadc
 llvm::DenseSet<Value> comparedValues(EntryOp entry) {
   llvm::DenseSet<Value> compared;
   for (Operation& op : llvm::reverse(*entry.getBody())) {
-    const bool maps = llvm::isa<MapOp>(op) && siteOf(&op).getPhase() == Phase::Forward;
+    const bool maps = llvm::isa<MapOp>(op) && isForward(&op);
     if (!maps && !onlyMoves(&op)) continue;
     const auto decides = [&](Value result) { return compared.contains(result) || (maps && !typeOf(result).isFloat()); };
     if (llvm::any_of(op.getResults(), decides)) compared.insert(op.operand_begin(), op.operand_end());
@@ -98,7 +99,7 @@ void lowerPrecision(mlir::ModuleOp module) {
   const Declarations declarations(module);
   if (declarations.strategy.getPrecision() != Precision::BF16) return;
   for (DeclareStateOp state : declarations.states) {
-    const auto type = llvm::cast<TensorType>(state.getType());
+    const auto type = state.getType();
     if (state.getRole() == StateRole::Parameter && type.isFloat())
       state.setWorkingAttr(mlir::TypeAttr::get(type.withDtype(DType::BF16)));
   }

@@ -167,7 +167,7 @@ class Partitioner {
   }
 
   Layout decide(DeclareStateOp state, const Placement& shards) {
-    auto type = llvm::cast<TensorType>(state.getType());
+    auto type = state.getType();
     if (decided_.insert(state.getNameAttr()).second)
       state.setTypeAttr(mlir::TypeAttr::get(type = type.withLayout(Layout().with(Axis::Shard, shards))));
     return type.getLayout();

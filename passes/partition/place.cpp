@@ -33,14 +33,20 @@ void placeByRules(Declarations& declarations, llvm::MutableArrayRef<RuleOp> rule
       patterns.back().emplace_back(text);
   }
   size_t current = 0;
+  std::vector<bool> used(rules.size());
   LayerOp previous;
   for (LayerOp layer : declarations.layers) {
     const auto match = llvm::find_if(patterns, [&](const auto& own) { return anyCovers(own, layer.getPath()); });
     if (match != patterns.end()) current = match - patterns.begin();
+    used[current] = true;
     layer.setGroup(groups[current]);
     layer.setSplit(rules[current].getSplit());
     if (previous) layer.setStage(previous.getStage() + (previous.getGroup() == layer.getGroup() ? 0 : 1));
     previous = layer;
+  }
+  for (auto [index, rule] : llvm::enumerate(rules)) {
+    if (!used[index])
+      mlir::emitWarning(rule.getLoc()) << "this rule places no layer, since the first rule that matches wins";
   }
 }
 

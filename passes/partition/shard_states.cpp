@@ -66,7 +66,7 @@ void shardStates(mlir::ModuleOp module) {
   if (level == 0) return;
   auto applies = [&](mlir::StringAttr name) {
     DeclareStateOp state = declarations.stateByName.lookup(name);
-    return state.getRole() == StateRole::Parameter && llvm::cast<TensorType>(state.getType()).isFloat() &&
+    return state.getRole() == StateRole::Parameter && state.getType().isFloat() &&
            declarations.mesh(declarations.site(state.getOwnerAttr(), Phase::Forward).getGroup())[Axis::Replica] > 1;
   };
   for (EntryOp entry : declarations.entries) {

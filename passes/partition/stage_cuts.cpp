@@ -31,10 +31,9 @@ Profile measure(const Declarations& declarations) {
   Profile profile{std::vector<double>(count + 1), std::vector<double>(count + 1)};
   for (EntryOp entry : declarations.entries) {
     if (trains && !entry.getLearningRate()) continue;
-    llvm::DenseSet<mlir::Operation*> free;
+    const llvm::DenseSet<mlir::Operation*> free = freeOps(entry);
     std::vector<double> largest(count);
     for (mlir::Operation& op : *entry.getBody()) {
-      if (isFree(&op, free)) free.insert(&op);
       if (free.contains(&op) || llvm::isa<StateOp>(op)) continue;
       const size_t position = positionOf(&op);
       if (auto arithmetic = llvm::dyn_cast<Arithmetic>(op)) profile.costBefore[position + 1] += arithmetic.flops();

@@ -65,8 +65,10 @@ void prefetchParameters(mlir::Block& body, int64_t limit) {
 /// Lays a block's ops out anew, holding back collectives until their bucket is full, and their users for longer.
 class Batcher {
  public:
-  Batcher(mlir::Block& body, int64_t limit) : end_(body.getTerminator()), limit_(limit) {
-    for (Operation* op : llvm::to_vector(llvm::make_pointer_range(body.without_terminator()))) offer(op);
+  Batcher(mlir::Block& body, int64_t limit) : end_(body.getTerminator()), limit_(limit) {}
+
+  void run() && {
+    for (Operation* op : llvm::to_vector(llvm::make_pointer_range(end_->getBlock()->without_terminator()))) offer(op);
     while (!open_.empty() || flying_) {
       if (open_.empty()) {
         land(nullptr);
@@ -129,7 +131,7 @@ void bucketCollectives(mlir::ModuleOp module) {
   for (EntryOp entry : declarations.entries) {
     for (FragmentOp fragment : entry.getOps<FragmentOp>()) {
       prefetchParameters(*fragment.getBody(), limit);
-      Batcher(*fragment.getBody(), limit);
+      Batcher(*fragment.getBody(), limit).run();
     }
   }
 }

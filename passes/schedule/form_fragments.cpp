@@ -8,6 +8,7 @@
 #include "mlir/IR/IRMapping.h"
 #include "passes/passes.h"
 #include "passes/schedule/timeline.h"
+#include "passes/schedule/timetables.h"
 
 namespace plait::passes {
 namespace {
@@ -23,7 +24,7 @@ struct Unit {
   std::set<Phase> phases;
 };
 
-std::vector<Unit> findUnits(const Timeline& timeline, ScheduleKind schedule) {
+std::vector<Unit> findUnits(const Timeline& timeline, const Schedule& schedule) {
   std::vector<Unit> units;
   std::map<int32_t, size_t> open;
   for (const auto& [op, moment] : timeline.ops) {
@@ -35,7 +36,7 @@ std::vector<Unit> findUnits(const Timeline& timeline, ScheduleKind schedule) {
       continue;
     }
     auto continues = [&](const Moment& start) {
-      const bool scheduled = moment.wave % 2 == 1 && (schedule == ScheduleKind::GPipe || moment.phase == Phase::Weight);
+      const bool scheduled = moment.wave % 2 == 1 && (schedule.separatesPasses || moment.phase == Phase::Weight);
       return start.wave == moment.wave && (start.phase == moment.phase || !scheduled);
     };
     if (!open.contains(group) || !continues(units[open[group]].start)) {
@@ -92,7 +93,10 @@ class FragmentBuilder {
     b.setInsertionPointToEnd(&body);
     const std::string name = "stage " + std::to_string(b.site.getStage()) + " " +
                              llvm::join(llvm::map_range(unit_.phases, stringifyPhase), ", ");
-    auto fragment = b.make<FragmentOp>(mlir::ValueRange(results).getTypes(), name, unit_.start.wave);
+    std::vector<int32_t> phases;
+    for (const Phase phase : unit_.phases) phases.push_back(static_cast<int32_t>(phase));
+    auto fragment = b.make<FragmentOp>(mlir::ValueRange(results).getTypes(), name, unit_.start.wave,
+                                       b.getDenseI32ArrayAttr(phases));
     for (auto [inner, outer] : llvm::zip(results, fragment.getResults())) inner.replaceUsesWithIf(outer, outside);
     b.setInsertionPointToEnd(block_.get());
     b.make<YieldOp>(results);
@@ -125,7 +129,7 @@ void formFragments(mlir::ModuleOp module) {
     mlir::Block& body = *entry.getBody();
     gatherPreamble(body);
     const Timeline timeline = planTimeline(declarations, entry);
-    const std::vector<Unit> units = findUnits(timeline, declarations.strategy.getSchedule());
+    const std::vector<Unit> units = findUnits(timeline, scheduleOf(declarations.strategy));
     std::vector<std::optional<FragmentBuilder>> fragments(units.size());
     for (auto [unit, fragment] : llvm::zip(units, fragments))
       if (!llvm::isa<TransferOp>(unit.ops.front())) fragment.emplace(timeline, unit);

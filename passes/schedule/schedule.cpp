@@ -1,10 +1,11 @@
-// A schedule is one function: the time at which it would like a stage to run a phase of a micro-batch. The order that
-// comes closest while respecting all dependencies is then right for any graph and any number of micro-batches.
+// Finds the order that comes closest to a schedule's timetable while respecting all dependencies. It is right for any
+// graph and any number of micro-batches.
 #include <queue>
 #include <set>
 
 #include "ir/declarations.h"
 #include "passes/passes.h"
+#include "passes/schedule/timetables.h"
 
 namespace plait::passes {
 namespace {
@@ -12,56 +13,10 @@ namespace {
 using namespace ir;
 using mlir::Operation;
 
-struct Pipeline {
-  int64_t stages = 1;
-  int64_t groups = 1;
-  int64_t chunks = 1;
-};
-
-struct Work {
-  int64_t stage = 0;
-  Phase phase = Phase::Forward;
-  int64_t chunk = 0;
-
-  /// How many stages a micro-batch has passed before this.
-  int64_t depth(const Pipeline& pipeline) const {
-    return phase == Phase::Forward ? stage : 2 * pipeline.stages - 1 - stage;
-  }
-};
-
-/// All forward passes, then all backward passes.
-double gpipe(const Pipeline& pipeline, const Work& work) {
-  return static_cast<double>(work.chunk + work.depth(pipeline) + (work.phase == Phase::Forward ? 0 : pipeline.chunks));
-}
-
-/// A micro-batch enters as one leaves, so a stage holds as many as there are stages from it on.
-double oneFOneB(const Pipeline& pipeline, const Work& work) {
-  return static_cast<double>(2 * work.chunk + work.depth(pipeline));
-}
-
-/// One micro-batch for each group goes through all of a group's stages before the next ones enter.
-double interleaved(const Pipeline& pipeline, const Work& work) {
-  const int64_t entry = work.chunk / pipeline.groups * pipeline.stages + work.chunk % pipeline.groups;
-  return static_cast<double>(2 * (entry + work.depth(pipeline)) - (work.phase == Phase::Forward ? 0 : 1));
-}
-
-/// 1F1B in which later stages put off weight gradients for longer, to fill the bubble at the end.
-double zeroBubble(const Pipeline& pipeline, const Work& work) {
-  if (work.phase != Phase::Weight) return oneFOneB(pipeline, work);
-  return oneFOneB(pipeline, {work.stage, Phase::Backward, work.chunk + work.stage}) + 0.5;
-}
-
-using Timetable = double (*)(const Pipeline&, const Work&);
-
-Timetable timetableOf(ScheduleKind kind) {
-  switch (kind) {
-    case ScheduleKind::GPipe: return gpipe;
-    case ScheduleKind::Interleaved: return interleaved;
-    case ScheduleKind::ZeroBubble: return zeroBubble;
-    case ScheduleKind::OneFOneB: break;
-  }
-  return oneFOneB;
-}
+// Timetables give multiples of 0.5. These only break ties.
+constexpr double kAtOnce = -1;
+constexpr double kTransferLead = 0.25;
+constexpr double kOddGroupDelay = 1.0 / 16;
 
 /// Appends the actions of the loop over `units`, of which the first has the number `first`.
 void orderLoop(llvm::ArrayRef<Operation*> units, int32_t first, const Pipeline& pipeline, Timetable timetable,
@@ -84,13 +39,13 @@ void orderLoop(llvm::ArrayRef<Operation*> units, int32_t first, const Pipeline& 
   std::priority_queue<Ready, std::vector<Ready>, std::greater<>> ready;
   auto release = [&](size_t number, int64_t chunk) {
     const SiteAttr site = siteOf(units[number]);
-    // A transfer leaves as soon as its tensor exists, or else just before it is needed.
     const bool transfer = llvm::isa<TransferOp>(units[number]);
     const Phase phase = transfer && site.getPhase() == Phase::Weight ? Phase::Backward : site.getPhase();
     // Of the stages that work at one time, every second goes first. A device takes its transfers in order, so if each
     // received before it sent, a message would wait for all those before it in the pipeline.
-    const double time = timetable(pipeline, {site.getStage(), phase, chunk}) + site.getGroup() % 2 / 16.0;
-    ready.emplace(!transfer ? time : needs[number] > 0 ? -1 : time - 0.25, number, chunk);
+    const double time = timetable(pipeline, {site.getStage(), phase, chunk}) + site.getGroup() % 2 * kOddGroupDelay;
+    // A transfer leaves as soon as its tensor exists, or else just before it is needed.
+    ready.emplace(!transfer ? time : needs[number] > 0 ? kAtOnce : time - kTransferLead, number, chunk);
   };
   for (size_t number = 0; number < units.size(); ++number)
     for (int64_t chunk = 0; chunk < pipeline.chunks && needs[number] == 0; ++chunk) release(number, chunk);
@@ -116,8 +71,8 @@ void schedule(mlir::ModuleOp module) {
     std::optional<uint32_t> wave;
     int32_t count = 0;
     auto endLoop = [&] {
-      orderLoop(loop, count - static_cast<int32_t>(loop.size()), pipeline,
-                timetableOf(declarations.strategy.getSchedule()), actions);
+      orderLoop(loop, count - static_cast<int32_t>(loop.size()), pipeline, scheduleOf(declarations.strategy).timetable,
+                actions);
       loop.clear();
     };
     for (Operation& unit : *entry.getBody()) {

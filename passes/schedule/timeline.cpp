@@ -3,6 +3,7 @@
 #include <set>
 
 #include "passes/op_kinds.h"
+#include "passes/schedule/timetables.h"
 
 namespace plait::passes {
 
@@ -39,7 +40,7 @@ class Planner {
   Planner(const Declarations& declarations, EntryOp entry)
       : entry_(entry),
         stages_(declarations.stageCount()),
-        defersWeights_(declarations.strategy.getSchedule() == ScheduleKind::ZeroBubble && stages_ > 1 &&
+        defersWeights_(scheduleOf(declarations.strategy).defersWeights && stages_ > 1 &&
                        declarations.strategy.getChunks() > 1),
         keepsGradients_(declarations.strategy.getZero() < 2),
         awaited_(awaitedStages(declarations, entry)) {}
@@ -61,8 +62,8 @@ class Planner {
   mlir::Block& body() { return *entry_.getBody(); }
   bool hasMoment(Operation* op) const { return !isPreamble(op) && !timeline_.floating.contains(op); }
 
-  /// A fragment ends, and its gradient leaves for the stage before, only when its collectives have. Each stage's sums
-  /// would wait for those of all later ones, so they follow the transfer and run beside the rest of the pipeline.
+  /// Whether the op is a gradient sum over replicas that runs after its stage has sent the last gradient back. Inside
+  /// the fragment it would delay that transfer, and so every earlier stage.
   bool followsTransfer(Operation* op) const {
     auto collective = llvm::dyn_cast<CollectiveOp>(op);
     return collective && collective.getCargo() == Cargo::Gradient && collective.getPeers() == Peers::Replicas &&
@@ -70,11 +71,10 @@ class Planner {
   }
 
   void classify() {
-    llvm::DenseSet<Operation*> free;
+    const llvm::DenseSet<Operation*> free = freeOps(entry_);
     for (Operation& op : body()) {
       moments_[&op].phase = siteOf(&op).getPhase();
       const bool sent = llvm::any_of(op.getUsers(), llvm::IsaPred<TransferOp>);
-      if (isFree(&op, free)) free.insert(&op);
       if (!sent && !isPreamble(&op) && (free.contains(&op) || isView(&op) || joinsStates(&op)))
         timeline_.floating.insert(&op);
       auto collective = llvm::dyn_cast<CollectiveOp>(op);
@@ -160,7 +160,7 @@ class Planner {
   EntryOp entry_;
   int32_t stages_;
   bool defersWeights_;
-  bool keepsGradients_;  // Whole, as ZeRO 2 and 3 do not.
+  bool keepsGradients_;  // Each replica has whole gradients until the step ends: ZeRO 0 and 1.
   std::set<int32_t> awaited_;
   Timeline timeline_;
   llvm::DenseMap<Operation*, Moment> moments_;

@@ -26,7 +26,8 @@ inline bool isPreamble(mlir::Operation* op) {
   return llvm::isa<ir::InputOp, ir::StateOp, ir::ControlOp, ir::RequireOp, ir::LimitOp>(op);
 }
 
-/// Also marks the collectives that can join the last micro-batch's backward pass.
+/// Gives each op its moment. It changes the IR in one way: it sets `last_chunk` on the collectives that can join the
+/// last micro-batch's backward pass.
 Timeline planTimeline(const ir::Declarations& declarations, ir::EntryOp entry);
 
 }  // namespace plait::passes

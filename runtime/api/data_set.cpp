@@ -22,7 +22,7 @@ data::Schema schemaOf(const Plan& plan, const std::vector<std::string>& entries)
   std::map<std::string, data::Input> inputs;
   for (const std::string& name : entries) {
     for (const TensorInfo& info : plan.entry(name).inputs) inputs[info.name].info = info;
-    const plan::Entry& entry = *std::ranges::find(plan.contents().entries, name, &plan::Entry::name);
+    const plan::Entry& entry = plan.contents(name);
     for (const plan::Input& input : entry.inputs) {
       std::vector<plan::IndexLimit>& limits = inputs[input.name].limits;
       limits.insert(limits.end(), input.limits.begin(), input.limits.end());
@@ -48,7 +48,7 @@ void DataSet::checkColumnOrder(const DataPosition& training) const { table_->che
 std::string DataSet::description() const {
   std::string text;
   for (const data::Column& column : table_->columns) {
-    text += (text.empty() ? "" : ", ") + printable(column.tensor.name) + " " + io::shapeText(column.tensor.shape);
+    text += (text.empty() ? "" : ", ") + printable(column.tensor.name) + " " + shapeText(column.tensor.shape);
   }
   return text;
 }

@@ -5,12 +5,12 @@
 #include <algorithm>
 #include <cmath>
 #include <cstring>
+#include <map>
 
 #include "runtime/checkpoint/storage.h"
 #include "runtime/exec/call_queue.h"
 #include "runtime/exec/convert.h"
 #include "runtime/exec/states.h"
-#include "runtime/io/stored_tensor.h"
 #include "support/text.h"
 
 namespace plait {
@@ -43,17 +43,18 @@ class Executor::Impl {
         devices(plan.contents(), options),
         states(devices, options.seed),
         calls(devices) {
-    for (const EntryInfo& entry : plan.entries()) learningRates.push_back(entry.learningRate);
+    for (const EntryInfo& entry : plan.entries()) learningRates[entry.name] = entry.learningRate;
   }
 
-  size_t indexOf(std::string_view entry) const { return &plan.entry(entry) - plan.entries().data(); }
-
-  /// Runs `work` unless the devices have failed before. Any failure but the user's may have left them in any state.
+  /// Runs `work` unless the devices have failed before. Any failure but the user's or a disk's may have left them in
+  /// any state.
   auto guarded(const auto& work) {
     if (failure_) throw RunError("the executor cannot be used after this failure: " + *failure_);
     try {
       return work();
     } catch (const InputError&) {
+      throw;
+    } catch (const checkpoint::DiskError&) {
       throw;
     } catch (const std::exception& error) {
       failure_ = error.what();
@@ -92,7 +93,7 @@ class Executor::Impl {
   exec::Devices devices;
   exec::States states;
   exec::CallQueue calls;
-  std::vector<double> learningRates;  // By entry.
+  std::map<std::string, double> learningRates;
   int64_t totalSteps = 0;
   int64_t step = 0;
   const plan::Entry* lastEntry = nullptr;
@@ -122,19 +123,20 @@ Result Executor::call(std::string_view entry, const std::vector<Argument>& argum
 }
 
 void Executor::submit(std::string_view entry, const std::vector<Argument>& arguments, const CallOptions& options) {
-  const size_t index = impl_->indexOf(entry);
-  const plan::Entry& contents = plan().contents().entries[index];
+  const plan::Entry& contents = plan().contents(entry);
   if (!impl_->openEntries.empty() && std::ranges::count(impl_->openEntries, entry) == 0) {
     throw InputError(fmt::format("entry {} is not among the ExecutorOptions::entries of this executor", quote(entry)));
   }
-  if (contents.needsTotalSteps && impl_->totalSteps == 0) {
+  if (contents.needsTotalSteps() && impl_->totalSteps == 0) {
     throw InputError(fmt::format("the schedule of entry {} lasts for the run; call setTotalSteps first", quote(entry)));
   }
   const exec::Controls controls{.seed = seed(),
                                 .step = options.step.value_or(step() + (contents.trains ? 1 : 0)),
-                                .learningRate = impl_->learningRates[index],
+                                .learningRate = impl_->learningRates.at(contents.name),
                                 .totalSteps = impl_->totalSteps};
-  if (controls.step < 0) throw InputError(fmt::format("the step is {}, expected 1 or more", controls.step));
+  if (const int64_t least = contents.trains ? 1 : 0; controls.step < least) {
+    throw InputError(fmt::format("the step is {}, expected {} or more", controls.step, least));
+  }
   if (!impl_->states.complete()) impl_->settleStates();
   impl_->guarded([&] { impl_->calls.submit(contents, arguments, controls, options); });
   if (contents.trains) impl_->step = controls.step;
@@ -165,15 +167,14 @@ CheckpointInfo Executor::loadCheckpoint(const std::string& directory) {
   return info;
 }
 
-// Saving changes nothing on the devices, so the executor outlives a full disk.
 void Executor::saveWeights(const std::string& path) {
   impl_->settleStates();
-  checkpoint::saveWeights(impl_->devices, impl_->states, path);
+  impl_->guarded([&] { checkpoint::saveWeights(impl_->devices, impl_->states, path); });
 }
 
 void Executor::saveCheckpoint(const std::string& directory, const DataPosition& position) {
   impl_->settleStates();
-  checkpoint::save(impl_->devices, impl_->states, directory, {step(), seed(), position});
+  impl_->guarded([&] { checkpoint::save(impl_->devices, impl_->states, directory, {step(), seed(), position}); });
 }
 
 Tensor Executor::read(std::string_view name) {
@@ -198,7 +199,7 @@ void Executor::write(std::string_view name, const TensorView& tensor) {
   const DType dtype = exec::publicDType(state.dtype);
   if (tensor.dtype != dtype || tensor.shape != state.shape) {
     throw InputError(fmt::format("the value for {} is {} {}, expected {} {}", quote(name), dtypeName(tensor.dtype),
-                                 io::shapeText(tensor.shape), dtypeName(dtype), io::shapeText(state.shape)));
+                                 shapeText(tensor.shape), dtypeName(dtype), shapeText(state.shape)));
   }
   if (tensor.size() > 0 && tensor.data == nullptr) throw InputError("the value for " + quote(name) + " has no data");
   impl_->settle();
@@ -222,7 +223,7 @@ void Executor::setLearningRate(std::string_view entry, double rate) {
   if (!(rate >= 0) || !std::isfinite(static_cast<float>(rate))) {
     throw InputError(fmt::format("the learning rate is {}, expected a finite number that is not negative", rate));
   }
-  impl_->learningRates[impl_->indexOf(entry)] = rate;
+  impl_->learningRates[std::string(entry)] = rate;
 }
 
 void Executor::setTotalSteps(int64_t steps) {

@@ -2,7 +2,7 @@
 
 #include <cstdlib>
 
-#include "runtime/exec/devices.h"
+#include "runtime/exec/job.h"
 #include "runtime/exec/launch.h"
 #include "runtime/exec/module_loader.h"
 

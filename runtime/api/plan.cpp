@@ -6,8 +6,6 @@
 #include <array>
 
 #include "runtime/exec/convert.h"
-#include "runtime/io/atomic_file.h"
-#include "runtime/io/mapped_file.h"
 #include "runtime/plan/evaluator.h"
 #include "runtime/plan/file.h"
 #include "runtime/plan/listing.h"
@@ -15,6 +13,10 @@
 #include "runtime/plan/summary.h"
 #include "runtime/plan/topology.h"
 #include "runtime/plan/verify.h"
+#include "support/bytes.h"
+#include "support/io/atomic_file.h"
+#include "support/io/errors.h"
+#include "support/io/mapped_file.h"
 #include "support/text.h"
 
 namespace plait {
@@ -36,7 +38,7 @@ std::vector<Dimension> describeShape(const plan::Plan& plan, std::span<const pla
 }
 
 EntryInfo describeEntry(const plan::Plan& plan, const plan::Entry& entry) {
-  EntryInfo info{entry.name, entry.trains, entry.learningRate, entry.needsTotalSteps};
+  EntryInfo info{entry.name, entry.trains, entry.learningRate, entry.needsTotalSteps()};
   for (const plan::Input& input : entry.inputs) {
     info.inputs.push_back({input.name, exec::publicDType(input.dtype), describeShape(plan, input.shape), input.fill});
     if (input.limits.empty()) continue;
@@ -58,8 +60,6 @@ struct Plan::Impl {
   std::vector<WeightInfo> weights;
   std::vector<GroupInfo> groups;
   std::vector<EntryInfo> entries;
-
-  const plan::Entry& contentsOf(const EntryInfo& entry) const { return contents.entries[&entry - entries.data()]; }
 };
 
 Plan::Plan(plan::Plan&& contents) {
@@ -68,14 +68,12 @@ Plan::Plan(plan::Plan&& contents) {
   const plan::Plan& plan = impl.contents;
   for (const plan::Size& size : plan.sizes) impl.sizes.push_back({size.name, size.bound, size.batch});
   for (const plan::State& state : plan.states) {
-    if (!plan::isWeight(state)) continue;
+    if (!state.isWeight()) continue;
     impl.weights.push_back(
         {state.name, exec::publicDType(state.dtype), state.shape, state.role == plan::State::Role::Buffer});
   }
-  for (size_t index = 0; const plan::Group& group : plan.groups) {
-    impl.groups.push_back({group.replicas, group.shards, group.devices});
-    if (index < plan.groupLayers.size()) impl.groups.back().layers = plan.groupLayers[index++];
-  }
+  for (const plan::Group& group : plan.groups)
+    impl.groups.push_back({group.replicas, group.shards, group.devices, group.layers});
   for (const plan::Entry& entry : plan.entries) impl.entries.push_back(describeEntry(plan, entry));
   impl_ = std::make_shared<const Impl>(std::move(impl));
 }
@@ -102,10 +100,13 @@ bool Plan::isPlanFile(const std::string& path) {
   }
 }
 
-void Plan::save(const std::string& path) const { io::writeFile(path, io::asText(toBytes())); }
+void Plan::save(const std::string& path) const { io::writeFile(path, asText(toBytes())); }
 std::vector<std::byte> Plan::toBytes() const { return plan::serialize(contents()); }
 
 const plan::Plan& Plan::contents() const { return impl_->contents; }
+const plan::Entry& Plan::contents(std::string_view entry) const {
+  return contents().entries[&this->entry(entry) - entries().data()];
+}
 const std::string& Plan::name() const { return contents().name; }
 const std::string& Plan::strategy() const { return contents().strategy; }
 std::string_view Plan::precision() const {
@@ -133,11 +134,9 @@ const EntryInfo& Plan::entry(std::string_view name) const {
 }
 
 std::vector<DeviceSummary> Plan::summary(std::string_view entry) const {
-  return plan::summarize(contents(), impl_->contentsOf(this->entry(entry)));
+  return plan::summarize(contents(), contents(entry));
 }
 
-std::string Plan::listing(std::string_view entry) const {
-  return plan::listing(contents(), impl_->contentsOf(this->entry(entry)));
-}
+std::string Plan::listing(std::string_view entry) const { return plan::listing(contents(), contents(entry)); }
 
 }  // namespace plait

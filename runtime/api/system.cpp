@@ -8,8 +8,9 @@ namespace plait {
 std::string_view version() { return PLAIT_VERSION; }
 
 std::vector<ComponentStatus> probeComponents() {
-  const auto status = [](const char* name, const exec::Probe& probe) {
-    return ComponentStatus{name, probe.available, probe.reason, probe.details, probe.processors};
+  const auto status = [](const char* name, ComponentStatus probe) {
+    probe.name = name;
+    return probe;
   };
   const auto moduleStatus = [&](const char* name) {
     exec::LoadedModule loaded = exec::loadModule(name);

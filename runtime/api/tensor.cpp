@@ -5,8 +5,8 @@
 #include <cstdlib>
 #include <new>
 
-#include "runtime/io/stored_tensor.h"
 #include "runtime/plan/pieces.h"
+#include "support/text.h"
 
 namespace plait {
 namespace {
@@ -14,7 +14,7 @@ namespace {
 template <class T>
 TensorView viewOf(std::span<const T> values, DType dtype, Shape shape) {
   if (elementCount(shape) != std::ssize(values)) {
-    throw InputError(fmt::format("{} values do not fill the shape {}", values.size(), io::shapeText(shape)));
+    throw InputError(fmt::format("{} values do not fill the shape {}", values.size(), shapeText(shape)));
   }
   return {values.data(), dtype, std::move(shape)};
 }
@@ -41,8 +41,7 @@ TensorView TensorView::of(std::span<const int64_t> values, Shape shape) {
 
 TensorView TensorView::rows(int64_t start, int64_t count) const {
   if (shape.empty() || start < 0 || count < 0 || count > shape[0] - start) {
-    throw InputError(
-        fmt::format("a tensor of shape {} has no {} rows from row {}", io::shapeText(shape), count, start));
+    throw InputError(fmt::format("a tensor of shape {} has no {} rows from row {}", shapeText(shape), count, start));
   }
   TensorView part = *this;
   part.shape[0] = count;
@@ -62,7 +61,7 @@ std::span<float> Tensor::floats() const { return elementsOf<float>(*this, DType:
 std::span<int64_t> Tensor::integers() const { return elementsOf<int64_t>(*this, DType::I64); }
 
 double Tensor::item() const {
-  if (size_ != 1) throw InputError(fmt::format("a tensor of shape {} is not one number", io::shapeText(shape_)));
+  if (size_ != 1) throw InputError(fmt::format("a tensor of shape {} is not one number", shapeText(shape_)));
   return dtype_ == DType::F32 ? double{floats()[0]} : static_cast<double>(integers()[0]);
 }
 

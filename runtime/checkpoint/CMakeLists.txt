@@ -1,3 +1,3 @@
 plait_library(plait_checkpoint
   SOURCES folder.cpp load.cpp manifest.cpp save.cpp
-  DEPENDS plait_exec plait_io plait_json)
+  DEPENDS plait_exec plait_io plait_json ZLIB::ZLIB)

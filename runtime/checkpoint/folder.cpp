@@ -9,8 +9,10 @@
 #include <filesystem>
 
 #include "plait/error.h"
-#include "runtime/io/atomic_file.h"
-#include "runtime/io/mapped_file.h"
+#include "support/bytes.h"
+#include "support/io/atomic_file.h"
+#include "support/io/errors.h"
+#include "support/io/mapped_file.h"
 #include "support/text.h"
 
 namespace plait::checkpoint {
@@ -61,6 +63,10 @@ void makeFolders(const fs::path& path) {
   io::syncFolder(path / "..");
 }
 
+void requireName(const std::string& directory) {
+  if (directory.empty()) throw InputError("the name of the checkpoint's folder is empty");
+}
+
 }  // namespace
 
 std::string currentPath(const std::string& directory, std::string_view file) {
@@ -74,7 +80,7 @@ bool holdsCheckpoint(const std::string& directory) {
   if (!fs::is_regular_file(manifest, error)) return false;
   // With both other files it is ours even if it is damaged, which must be reported and not taken for a fresh start.
   if (present(currentPath(directory, kModelFile)) && present(currentPath(directory, kOptimizerFile))) return true;
-  return looksLikeManifest(io::asText(io::MappedFile::open(manifest)->bytes()));
+  return looksLikeManifest(asText(io::MappedFile::open(manifest)->bytes()));
 }
 
 Manifest manifestOf(const std::string& directory) {
@@ -88,7 +94,7 @@ Manifest manifestOf(const std::string& directory) {
 }
 
 void requireReplaceable(const std::string& directory) {
-  if (directory.empty()) throw InputError("the name of the checkpoint's folder is empty");
+  requireName(directory);
   fs::path existing = directory;
   while (!existing.empty() && !present(existing) && existing != existing.parent_path())
     existing = existing.parent_path();
@@ -106,6 +112,7 @@ void requireReplaceable(const std::string& directory) {
 }
 
 Replacement::Replacement(std::string directory) : directory_(std::move(directory)) {
+  requireName(directory_);
   if (!holdsCheckpoint(directory_)) {
     for (const std::string_view file : kFiles) {
       if (present(join(directory_, file))) refuseForeign(directory_, file);

@@ -9,6 +9,8 @@
 #include "runtime/checkpoint/storage.h"
 #include "runtime/exec/parallel.h"
 #include "runtime/io/safetensors.h"
+#include "support/crc32.h"
+#include "support/io/errors.h"
 #include "support/pattern.h"
 #include "support/text.h"
 
@@ -27,7 +29,7 @@ uint32_t checksumOf(const io::StoredTensor& tensor) {
   uint32_t checksum = 0;
   for (std::span rest(tensor.data, tensor.elements() * io::byteWidth(tensor.type)); !rest.empty();) {
     const auto block = rest.first(std::min<size_t>(rest.size(), kResidentBytes));
-    checksum = extendChecksum(checksum, block);
+    checksum = crc32Of(block, checksum);
     rest = rest.subspan(block.size());
     tensor.file->release();
   }
@@ -66,7 +68,7 @@ std::string hintFor(const std::string& name, const std::vector<std::string>& nam
   return suggestion(name, names);
 }
 
-/// Converts a tensor for nothing, where a value might not convert, so that this is known before a state changes.
+/// Converts a tensor and discards the result, so that a bad value is found before a state changes.
 void rehearse(const io::StoredTensor& tensor, plan::DType dtype, const exec::States::Source& source) {
   const bool mayFail = dtype == plan::DType::I64 ? io::isFloat(tensor.type) || tensor.type == io::Scalar::U64
                                                  : tensor.type == io::Scalar::F64;
@@ -88,12 +90,12 @@ class Matcher {
     if (tensor == nullptr) {
       complain(file, [&] {
         return fmt::format("tensor {} is missing, expected with the shape {}{}", quote(state.name),
-                           io::shapeText(state.shape), hintFor(state.name, file.set.names()));
+                           shapeText(state.shape), hintFor(state.name, file.set.names()));
       });
     } else if (tensor->shape != state.shape) {
       complain(file, [&] {
-        return fmt::format("tensor {} has the shape {}, expected {}", quote(state.name), io::shapeText(tensor->shape),
-                           io::shapeText(state.shape));
+        return fmt::format("tensor {} has the shape {}, expected {}", quote(state.name), shapeText(tensor->shape),
+                           shapeText(state.shape));
       });
     } else {
       assignments_.push_back({&state, sourceOf(*tensor, state.dtype)});
@@ -137,7 +139,7 @@ class Matcher {
 /// Assigns in batches, between which the files' pages are released.
 void assign(exec::States& states, std::span<const exec::States::Assignment> assignments,
             std::initializer_list<const TensorFile*> files) {
-  constexpr int64_t kBatchElements = kResidentBytes * 4;
+  constexpr int64_t kBatchElements = int64_t{1} << 26;  // Enough to keep all cores busy.
   while (!assignments.empty()) {
     size_t count = 0;
     for (int64_t elements = 0; count < assignments.size() && elements < kBatchElements; ++count) {
@@ -157,7 +159,7 @@ void assign(exec::States& states, std::span<const exec::States::Assignment> assi
 std::vector<Pattern> patternsOf(const plan::Plan& plan, const std::vector<std::string>& texts) {
   std::vector<std::string> names;
   for (const plan::State& state : plan.states) {
-    if (isWeight(state)) names.push_back(state.name);
+    if (state.isWeight()) names.push_back(state.name);
   }
   std::vector<Pattern> patterns(texts.begin(), texts.end());
   for (const Pattern& pattern : patterns) {
@@ -182,7 +184,7 @@ void loadWeights(exec::Devices& devices, exec::States& states, const std::string
     file = holdsCheckpoint(path) ? openChecked(devices, path, kModelFile, manifestOf(path).model)
                                  : TensorFile{path, io::openSafetensors(path)};
     for (const plan::State& state : devices.plan().states) {
-      if (!isWeight(state)) continue;
+      if (!state.isWeight()) continue;
       if (anyCovers(patterns, state.name)) {
         fresh.push_back(&state);
       } else {
@@ -211,7 +213,7 @@ CheckpointInfo load(exec::Devices& devices, exec::States& states, const std::str
       });
     };
     for (const plan::State& state : devices.plan().states) {
-      if (isWeight(state)) {
+      if (state.isWeight()) {
         matcher.match(state, model);
       } else if (state.role != plan::State::Role::Optimizer) {
         continue;

@@ -1,11 +1,13 @@
 #include "runtime/checkpoint/manifest.h"
 
 #include <fmt/core.h>
-#include <zlib.h>
 
 #include <charconv>
 
-#include "runtime/io/descriptor.h"
+#include "support/bytes.h"
+#include "support/crc32.h"
+#include "support/io/descriptor.h"
+#include "support/io/errors.h"
 #include "support/json_field.h"
 
 namespace plait::checkpoint {
@@ -45,14 +47,9 @@ Checksums readChecksums(const json::Field& field) {
 
 }  // namespace
 
-uint32_t extendChecksum(uint32_t start, std::span<const std::byte> bytes) {
-  if (bytes.empty()) return start;  // zlib takes a null pointer for a request to start over.
-  return static_cast<uint32_t>(crc32_z(start, reinterpret_cast<const Bytef*>(bytes.data()), bytes.size()));
-}
-
 std::string printManifest(const Manifest& manifest) {
   const std::string fields = printFields(manifest);
-  return fmt::format("{{{}\n  \"checksum\": {}\n}}\n", fields, extendChecksum(0, io::asBytes(fields)));
+  return fmt::format("{{{}\n  \"checksum\": {}\n}}\n", fields, crc32Of(asBytes(fields)));
 }
 
 Manifest readManifest(const std::string& path) {
@@ -71,7 +68,7 @@ Manifest readManifest(const std::string& path) {
   for (const json::Field& member : root.required("position").members()) {
     manifest.info.position[member.key()] = member.integer();
   }
-  if (root.required("checksum").integer() != extendChecksum(0, io::asBytes(printFields(manifest)))) {
+  if (root.required("checksum").integer() != crc32Of(asBytes(printFields(manifest)))) {
     io::refuse(path, "the checkpoint is damaged: this file does not match its checksum");
   }
   return manifest;

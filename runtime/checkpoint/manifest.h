@@ -15,9 +15,6 @@ namespace plait::checkpoint {
 /// The CRC-32 of each tensor's bytes, by name.
 using Checksums = std::map<std::string, uint32_t>;
 
-/// The CRC-32 of what `start` covers, followed by `bytes`.
-uint32_t extendChecksum(uint32_t start, std::span<const std::byte> bytes);
-
 struct Manifest {
   CheckpointInfo info;
   Checksums model;

@@ -5,17 +5,24 @@
 #include "runtime/checkpoint/manifest.h"
 #include "runtime/checkpoint/storage.h"
 #include "runtime/io/safetensors.h"
+#include "support/crc32.h"
 
 namespace plait::checkpoint {
 namespace {
 
+bool isWeight(const plan::State& state) { return state.isWeight(); }
 bool isOptimizer(const plan::State& state) { return state.role == plan::State::Role::Optimizer; }
 
 /// Runs `work` in the first process. If it fails, all processes throw.
 void inFirstProcess(exec::Peers& peers, std::string_view purpose, const std::function<void()>& work) {
-  peers.together(purpose, [&] {
-    if (peers.rank() == 0) work();
-  });
+  try {
+    peers.together(purpose, [&] {
+      if (peers.rank() == 0) work();
+    });
+  } catch (const RunError& error) {
+    if (peers.alone() || peers.failedTogether()) throw DiskError(error.what());
+    throw;
+  }
 }
 
 /// `path` matters in the first process alone, and only that one gets the checksums.
@@ -41,7 +48,7 @@ Checksums writeStates(exec::Devices& devices, exec::States& states, const std::s
       if (!writer || failure) return;
       try {
         writer->write(index, offset, bytes);
-        checksum = extendChecksum(checksum, bytes);
+        checksum = crc32Of(bytes, checksum);
       } catch (const Error&) {
         failure = std::current_exception();
       }
@@ -57,14 +64,14 @@ Checksums writeStates(exec::Devices& devices, exec::States& states, const std::s
 }  // namespace
 
 void saveWeights(exec::Devices& devices, exec::States& states, const std::string& path) {
-  writeStates(devices, states, path, plan::isWeight);
+  writeStates(devices, states, path, isWeight);
 }
 
 void save(exec::Devices& devices, exec::States& states, const std::string& directory, const CheckpointInfo& info) {
   std::optional<Replacement> replacement;
   inFirstProcess(devices.peers(), "the start of a checkpoint", [&] { replacement.emplace(directory); });
   const auto pathOf = [&](std::string_view file) { return replacement ? replacement->pathOf(file) : ""; };
-  const Manifest manifest{info, writeStates(devices, states, pathOf(kModelFile), plan::isWeight),
+  const Manifest manifest{info, writeStates(devices, states, pathOf(kModelFile), isWeight),
                           writeStates(devices, states, pathOf(kOptimizerFile), isOptimizer)};
   inFirstProcess(devices.peers(), "the end of a checkpoint", [&] {
     io::writeFile(pathOf(kManifestFile), printManifest(manifest));

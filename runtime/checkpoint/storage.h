@@ -10,6 +10,12 @@
 
 namespace plait::checkpoint {
 
+/// A save failed in writing, and all processes know it. The devices and their links are as they were.
+class DiskError : public RunError {
+ public:
+  using RunError::RunError;
+};
+
 void loadWeights(exec::Devices& devices, exec::States& states, const std::string& path,
                  const std::vector<std::string>& initPatterns);
 void saveWeights(exec::Devices& devices, exec::States& states, const std::string& path);

@@ -11,6 +11,7 @@
 #include <system_error>
 
 #include "runtime/plan/topology.h"
+#include "support/rounding.h"
 #include "support/text.h"
 
 namespace plait::cpu {
@@ -30,9 +31,9 @@ void refuseIfTooLarge(const plan::Plan& plan, const exec::BackendOptions& option
   }
   if (needed <= available) return;
   throw InputError(
-      fmt::format("the plan needs {} for this process's {} CPU device(s), but the machine has {}; a smaller batch, "
+      fmt::format("the plan needs {} for this process's {}, but the machine has {}; a smaller batch, "
                   "--microbatches, --recompute, --zero or more machines would help",
-                  formatBytes(needed), options.devices.size(), formatBytes(available)));
+                  formatBytes(needed), formatCount(std::ssize(options.devices), "CPU device"), formatBytes(available)));
 }
 
 }  // namespace

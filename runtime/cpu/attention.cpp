@@ -5,6 +5,7 @@
 
 #include "runtime/cpu/operations.h"
 #include "runtime/cpu/vector_math.h"
+#include "support/rounding.h"
 
 namespace plait::cpu {
 namespace {

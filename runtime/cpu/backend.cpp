@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "runtime/cpu/scheduler.h"
+#include "support/text.h"
 
 namespace plait::cpu {
 namespace {
@@ -28,11 +29,8 @@ class CpuBackend : public exec::Backend {
       : communicator_(std::move(communicator)),
         arenas_(plan, options),
         scheduler_(plan, options, arenas_, communicator_.get()) {
-    auto counted = [](int64_t count, const char* noun) {
-      return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
-    };
-    description_ = fmt::format("cpu ({} on {}{})", counted(std::ssize(options.devices), "device"),
-                               counted(scheduler_.pool().threads(), "thread"),
+    description_ = fmt::format("cpu ({} on {}{})", formatCount(std::ssize(options.devices), "device"),
+                               formatCount(scheduler_.pool().threads(), "thread"),
                                communicator_ ? " in each process, linked by MPI" : "");
   }
 
@@ -95,7 +93,7 @@ std::unique_ptr<exec::Backend> openBackend(const plan::Plan& plan, const exec::B
   return std::make_unique<CpuBackend>(plan, options, std::move(communicator));
 }
 
-exec::Probe probe() {
+ComponentStatus probe() {
   try {
     return {.available = true,
             .details = {fmt::format("{} cores", usableCores()), Blas().version()},

@@ -12,6 +12,6 @@ namespace plait::cpu {
 std::unique_ptr<exec::Backend> openBackend(const plan::Plan& plan, const exec::BackendOptions& options,
                                            std::unique_ptr<Communicator> communicator = nullptr);
 
-exec::Probe probe();
+ComponentStatus probe();
 
 }  // namespace plait::cpu

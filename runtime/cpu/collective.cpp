@@ -5,6 +5,7 @@
 #include "runtime/cpu/elements.h"
 #include "runtime/cpu/meeting.h"
 #include "runtime/cpu/tile_ops.h"
+#include "support/rounding.h"
 #include "support/text.h"
 
 namespace plait::cpu {
@@ -64,10 +65,7 @@ class CollectiveMeeting : public Meeting {
         if (common_.kind != Kind::ReduceScatter) gatherParts(exchange, worker);
       }
       if (exchange.sends.empty() && exchange.receives.empty()) continue;
-      const char* name = common_.kind == Kind::AllReduce   ? "the all-reduce "
-                         : common_.kind == Kind::AllGather ? "the all-gather "
-                                                           : "the reduce-scatter ";
-      exchange.purpose = name + quote(label_);
+      exchange.purpose = std::string("the ") + plan::nameOf(common_.kind) + " " + quote(label_);
       return exchange;
     }
     return std::nullopt;

@@ -5,6 +5,7 @@
 #include "runtime/cpu/operations.h"
 #include "runtime/cpu/tile_machine.h"
 #include "runtime/cpu/tile_ops.h"
+#include "support/rounding.h"
 
 namespace plait::cpu {
 namespace {
@@ -106,7 +107,7 @@ class KernelRun {
     int64_t columns = std::max<int64_t>(reducesRows ? box.columns : std::min(box.columns, widest), 1);
     int64_t rows = ceilDiv(kBlockPoints, columns);
     if (columnSums_ > 0) rows = std::max({rows, kFewestSummedRows, ceilDiv(box.rows, kMostSummedBlocks)});
-    rows = ceilDiv(rows, box.tileRows) * box.tileRows;
+    rows = roundUp(rows, box.tileRows);
     rowBlocks_ = ceilDiv(box.rows, rows);
     points_ += box.rows * box.columns;
     for (int64_t row = 0; row < box.rows; row += rows) {

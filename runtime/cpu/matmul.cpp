@@ -3,6 +3,7 @@
 
 #include "runtime/cpu/operations.h"
 #include "runtime/cpu/vector_math.h"
+#include "support/rounding.h"
 
 namespace plait::cpu {
 namespace {

@@ -6,6 +6,8 @@
 #include <chrono>
 #include <exception>
 
+#include "support/rounding.h"
+
 namespace plait::cpu {
 namespace {
 

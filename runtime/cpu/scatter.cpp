@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "runtime/cpu/operations.h"
+#include "support/rounding.h"
 
 namespace plait::cpu {
 namespace {

@@ -6,6 +6,8 @@
 #include <memory>
 #include <vector>
 
+#include "support/rounding.h"
+
 namespace plait::cpu {
 
 /// A stack of blocks, each as large as the most that was ever asked of it.
@@ -14,7 +16,7 @@ class Scratch {
   void* push(int64_t bytes) {
     if (depth_ == blocks_.size()) blocks_.emplace_back();
     Block& block = blocks_[depth_];
-    int64_t lines = (bytes + kLineBytes - 1) / kLineBytes;
+    int64_t lines = ceilDiv(bytes, kLineBytes);
     if (lines > block.lines) {
       block = {};
       block = {std::make_unique_for_overwrite<Line[]>(lines), lines};

@@ -5,15 +5,6 @@
 #include <utility>
 
 namespace plait::cpu {
-namespace {
-
-std::optional<int64_t> meetingOf(const exec::Command& command) {
-  if (const auto* collective = std::get_if<exec::BoundCollective>(&command.work)) return collective->meeting;
-  if (const auto* transfer = std::get_if<exec::BoundTransfer>(&command.work)) return transfer->meeting;
-  return std::nullopt;
-}
-
-}  // namespace
 
 TaskGraph::TaskGraph(const exec::Binding& binding) : binding(&binding), nodes(1) {
   auto precedeLast = [&](int32_t earlier) {

@@ -5,8 +5,8 @@
 #include <cstring>
 #include <numeric>
 
-#include "runtime/cpu/pool.h"
 #include "runtime/cpu/tile_ops.h"
+#include "support/rounding.h"
 
 namespace plait::cpu {
 namespace {
@@ -16,7 +16,7 @@ using plan::ValueKind;
 using Mode = plan::Store::Mode;
 
 /// In 8-byte elements, and a whole number of cache lines.
-int64_t registerSize(int64_t elements) { return ceilDiv(elements, 8) * 8; }
+int64_t registerSize(int64_t elements) { return roundUp(elements, 8); }
 
 class TileMachine {
  public:

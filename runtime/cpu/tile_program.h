@@ -39,10 +39,6 @@ struct TileProgram {
   int32_t rowRegisters = 0;  ///< Uniform values have these too.
 };
 
-constexpr bool isRowReduction(plan::Opcode opcode) {
-  return opcode == plan::Opcode::RowSum || opcode == plan::Opcode::RowMax;
-}
-
 /// A program in its two arrangements.
 struct CompiledProgram {
   explicit CompiledProgram(const plan::Program& program);

@@ -5,7 +5,7 @@ endif()
 add_subdirectory(kernels)
 
 # The decisions that need no GPU, so that they are tested everywhere.
-plait_library(plait_cuda_planning SOURCES placement.cpp waits.cpp nccl/topology.cpp DEPENDS plait_cuda_launches)
+plait_library(plait_cuda_planning SOURCES placement.cpp waits.cpp nccl/station_map.cpp DEPENDS plait_cuda_launches)
 
 if(NOT PLAIT_CUDA OR NOT CUDAToolkit_FOUND)
   message(STATUS "No CUDA 13 toolkit: building without the CUDA back end")
@@ -21,7 +21,7 @@ if(NOT NCCL_INCLUDE_DIR)
 endif()
 
 add_library(plait_cuda MODULE
-  attention.cpp backend.cpp bucket.cpp call.cpp caller_stream.cpp context.cpp device.cpp library.cpp
+  attention.cpp backend.cpp call.cpp caller_stream.cpp context.cpp device.cpp library.cpp
   links.cpp local_collective.cpp memsets.cpp module.cpp partition.cpp station.cpp steps.cpp
   matmul/cublas.cpp matmul/planner.cpp matmul/tuner.cpp
   nccl/api.cpp nccl/collective.cpp nccl/communicators.cpp nccl/exchanged_sum.cpp nccl/network.cpp

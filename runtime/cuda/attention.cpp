@@ -3,13 +3,14 @@
 #include <vector>
 
 #include "runtime/cuda/library.h"
+#include "support/rounding.h"
 
 namespace plait::cuda {
 namespace {
 
 Library openCudnn() { return Library::besideThisModule("libplait_cudnn.so"); }
 
-/// As `AttentionOperand`.
+/// In the order of `AttentionOperand`.
 std::vector<const plan::View*> operandsOf(const plan::Attention& attention) {
   std::vector<const plan::View*> views{&attention.q, &attention.k, &attention.v, &attention.out};
   if (const auto& gradients = attention.gradients) {
@@ -46,7 +47,7 @@ std::optional<AttentionShape> fusedShape(const plan::Attention& attention, const
       frame.offset(attention.statistics) % 16 != 0) {
     return std::nullopt;
   }
-  if (attention.mask) shape.biasPitch = (shape.keys + kTile - 1) / kTile * kTile;
+  if (attention.mask) shape.biasPitch = roundUp(shape.keys, kTile);
   const std::vector<const plan::View*> operands = operandsOf(attention);
   for (size_t i = 0; i < operands.size(); ++i) {
     const int64_t position = frame[operands[i]->strides[1]];

@@ -46,7 +46,7 @@ class CudaBackend final : public exec::Backend {
     for (const auto& [gpu, here] : seats) {
       const Context context(gpu);
       const auto scope = context.enter();
-      stations_.push_back(std::make_unique<Station>(plan, context, here, options_.partitionsPerGpu));
+      stations_.push_back(std::make_unique<Station>(plan, context, here, options_.partitionsPerGpu, compilers_));
     }
     if (stations_.size() > 1 || (options_.world != nullptr && options_.world->size() > 1)) {
       network_ = std::make_unique<Network>(stations_, options_);
@@ -67,6 +67,9 @@ class CudaBackend final : public exec::Backend {
 
   /// Apart from the constructor, so that the destructor deals with its failure.
   void connect() {
+    if (network_) network_->survey();
+    // NVRTC reads the environment, so its threads start once nothing more is set there.
+    for (const auto& [architecture, compiler] : compilers_) compiler->anticipate(sourcesOf(plan_, options_.entries));
     if (network_) network_->connect();
   }
 
@@ -241,6 +244,7 @@ class CudaBackend final : public exec::Backend {
 
   const plan::Plan& plan_;
   exec::BackendOptions options_;
+  Compilers compilers_;
   std::unique_ptr<Resources> resources_ = std::make_unique<Resources>();
   std::vector<std::unique_ptr<Station>>& stations_ = resources_->stations;
   std::unique_ptr<Network>& network_ = resources_->network;

@@ -17,8 +17,7 @@ constexpr int64_t kHead = HostMemory::kHeadBytes;
 
 /// A kernel follows a kernel sooner than a copy engine does, which counts in a step of 50 microseconds.
 void addCopy(std::vector<CombineItem>& copies, std::byte* to, const std::byte* from, int64_t bytes) {
-  const plan::DType unit = bytes % 8 == 0 ? plan::DType::I64 : plan::DType::BF16;
-  if (bytes > 0) copies.push_back({unit, bytes / plan::byteWidth(unit), {from}, {to}});
+  if (bytes > 0) copies.push_back({plan::DType::I64, bytes / 8, {from}, {to}});
 }
 
 void mark(const Event& event, cudaStream_t stream, bool capturing) {

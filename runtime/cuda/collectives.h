@@ -1,9 +1,19 @@
 // The work of one collective on one station.
 #pragma once
 
+#include "runtime/cuda/kernels/bucket.h"
 #include "runtime/cuda/links.h"
 
 namespace plait::cuda {
+
+inline const exec::BoundCollective& sideOf(const Party& party) {
+  return std::get<exec::BoundCollective>(party.command->work);
+}
+
+std::vector<Attendee> attendeesOf(std::span<const Party> parties);
+
+/// On the party's stream, with its collective's reduction. It leaves out items that write nothing.
+Launches prepareCombine(const Party& party, std::vector<CombineItem> items);
 
 /// All members are among `parties`. With `spread`, a large one is cut into a share for each, since each has
 /// multiprocessors of its own.

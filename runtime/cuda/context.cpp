@@ -54,7 +54,7 @@ GpuProperties propertiesOf(int gpu) {
           .memoryBytes = static_cast<int64_t>(memory)};
 }
 
-// Destructors enter contexts too, so this cannot throw. If the push fails, so does the next call, with the reason.
+// Destructors enter contexts too, so this cannot throw.
 Context::Scope::Scope(const Context& context) : pushed_(cuCtxPushCurrent(context.handle_) == CUDA_SUCCESS) {}
 
 Context::Scope::~Scope() {

@@ -1,5 +1,7 @@
 #include "runtime/cuda/device.h"
 
+#include "support/rounding.h"
+
 namespace plait::cuda {
 namespace {
 
@@ -24,7 +26,7 @@ std::shared_ptr<std::byte> Queue::workspace(int64_t bytes) {
   if (bytes > workspaceBytes_) {
     // The size of the pages that the GPU hands out anyway.
     constexpr int64_t kPage = int64_t{2} << 20;
-    const int64_t rounded = (bytes + kPage - 1) / kPage * kPage;
+    const int64_t rounded = roundUp(bytes, kPage);
     workspace_ = allocate(rounded);
     workspaceBytes_ = rounded;
   }

@@ -1,7 +1,6 @@
 // One of the plan's devices on a GPU: its arena, its queues, and the memory through which calls enter and leave.
 #pragma once
 
-#include <array>
 #include <functional>
 #include <memory>
 #include <vector>

@@ -27,7 +27,7 @@ using RecordedGraph = Owned<cudaGraph_t, cudaGraphDestroy>;
 using Graph = Owned<cudaGraphExec_t, cudaGraphExecDestroy>;
 using DeviceMemory = Owned<std::byte*, cudaFree>;
 
-/// Lower priorities run first, and 0 is the last.
+/// A more negative priority is more urgent, and 0 is the least.
 Stream createStream(int priority = 0);
 Event createEvent();
 Event createTimingEvent();

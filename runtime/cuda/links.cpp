@@ -19,7 +19,7 @@ std::string describeWait(const Station& station, const Party& party, const std::
   size_t named = 0;
   for (const int32_t peer : peers) {
     if (named == kMostNamed) return text + " and " + std::to_string(peers.size() - named) + " more";
-    const int32_t process = station.topology->processOfStation[station.topology->stationOfDevice[peer]];
+    const int32_t process = station.stationMap->processOfStation[station.stationMap->stationOfDevice[peer]];
     text += (named++ == 0 ? " for device " : ", device ") + std::to_string(peer) + " (process " +
             std::to_string(process) + ")";
   }
@@ -37,12 +37,9 @@ MeetingWork prepareCollective(const Station& station, std::span<const Party> par
     if (!isHere(parties, member)) elsewhere.insert(member);
   }
   if (elsewhere.empty()) return {prepareLocalCollective(parties, station.partitioned)};
-  using Kind = plan::Collective::Kind;
-  const char* name = collective.kind == Kind::AllReduce   ? "all-reduce"
-                     : collective.kind == Kind::AllGather ? "all-gather"
-                                                          : "reduce-scatter";
   const auto prepare = ncclWouldRound(collective) ? prepareExchangedSum : prepareNcclCollective;
-  return {{prepare(station, parties)}, describeWait(station, parties.front(), name, elsewhere)};
+  return {{prepare(station, parties)},
+          describeWait(station, parties.front(), plan::nameOf(collective.kind), elsewhere)};
 }
 
 MeetingWork prepareTransfer(const Station& station, std::span<const Party> parties) {
@@ -70,7 +67,7 @@ MeetingWork prepareTransfer(const Station& station, std::span<const Party> parti
       continue;
     }
     const int32_t peer = message.to == nullptr ? ends.second : ends.first;
-    message.peer = station.topology->stationOfDevice[peer];
+    message.peer = station.stationMap->stationOfDevice[peer];
     remote.push_back(message);
     peers.insert(peer);
   }

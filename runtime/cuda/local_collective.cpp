@@ -1,6 +1,5 @@
 #include <algorithm>
 
-#include "runtime/cuda/bucket.h"
 #include "runtime/cuda/collectives.h"
 
 namespace plait::cuda {
@@ -20,19 +19,22 @@ std::vector<CombineItem> shareOf(std::vector<CombineItem> items, int64_t index, 
 
 }  // namespace
 
+std::vector<Attendee> attendeesOf(std::span<const Party> parties) {
+  std::vector<Attendee> attendees;
+  attendees.reserve(parties.size());
+  for (const Party& party : parties) attendees.push_back({party.device->arena.get(), &sideOf(party)});
+  return attendees;
+}
+
+Launches prepareCombine(const Party& party, std::vector<CombineItem> items) {
+  std::erase_if(items, [](const CombineItem& item) { return item.count == 0 || item.outputs.empty(); });
+  return items.empty() ? Launches() : party.queue().kernels().prepare(items, sideOf(party).reduction);
+}
+
 std::vector<Work> prepareLocalCollective(std::span<const Party> parties, bool spread) {
-  using Kind = plan::Collective::Kind;
-  const Kind kind = sideOf(parties.front()).kind;
-  std::vector<CombineItem> combined;
+  const std::vector<CombineItem> combined = combineLocally(attendeesOf(parties));
   int64_t bytes = 0;
-  for (const BucketItem& item : itemsOf(parties)) {
-    bytes += item.bytes();
-    if (kind == Kind::AllReduce) combined.push_back({item.dtype(), item.count(), item.inputs(), item.outputs()});
-    for (const auto& [start, count, owner] : item.parts()) {
-      if (kind == Kind::AllGather) combined.push_back({item.dtype(), count, {owner.input}, item.outputs(start)});
-      if (kind == Kind::ReduceScatter) combined.push_back({item.dtype(), count, item.inputs(start), {owner.output}});
-    }
-  }
+  for (const CombineItem& item : combined) bytes += item.count * plan::byteWidth(item.dtype);
   constexpr int64_t kLeastToSpread = int64_t{1} << 20;
   const int64_t count = spread && bytes >= kLeastToSpread ? std::ssize(parties) : 1;
   std::vector<Work> shares;

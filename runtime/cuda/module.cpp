@@ -5,6 +5,7 @@
 
 #include "runtime/cuda/attention.h"
 #include "runtime/cuda/backend.h"
+#include "runtime/cuda/kernels/cuda_gpu.h"
 #include "runtime/cuda/nccl/api.h"
 #include "runtime/cuda/nccl/world.h"
 #include "support/text.h"
@@ -12,21 +13,18 @@
 namespace plait::cuda {
 namespace {
 
-/// The oldest with bf16 arithmetic.
-constexpr int kOldestArchitecture = 80;
-
 std::string cudaVersion(int version) {
   return std::to_string(version / 1000) + "." + std::to_string(version % 1000 / 10);
 }
 
-exec::Probe examine() {
+ComponentStatus examine() {
   int driver = 0;
   check(cuDriverGetVersion(&driver), "reading the driver's version");
   if (driver / 1000 < CUDA_VERSION / 1000) {
     return {.reason = "the NVIDIA driver is for CUDA " + cudaVersion(driver) + "; install one for CUDA " +
                       std::to_string(CUDA_VERSION / 1000)};
   }
-  exec::Probe probe;
+  ComponentStatus probe;
   for (int gpu = 0, count = countGpus(); gpu < count; ++gpu) {
     const GpuProperties about = propertiesOf(gpu);
     probe.available = probe.available || about.architecture >= kOldestArchitecture;
@@ -47,7 +45,7 @@ exec::Probe examine() {
 
 class CudaModule final : public exec::Module {
  public:
-  exec::Probe probe() const override {
+  ComponentStatus probe() const override {
     try {
       return examine();
     } catch (const RunError& error) {

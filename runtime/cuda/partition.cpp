@@ -20,12 +20,13 @@ std::vector<CUdevResource> split(const CUdevResource& whole, int count) {
     if (status != CUDA_ERROR_INVALID_RESOURCE_CONFIGURATION) check(status, "cutting a GPU into partitions");
   }
   throw InputError("--partition-gpus " + std::to_string(count) + ": a GPU with " + std::to_string(whole.sm.smCount) +
-                   " multiprocessors cannot be cut into that many parts; ask for fewer, or add --share-gpus");
+                   " multiprocessors cannot be cut into that many parts; ask for fewer, or use --share-gpus instead");
 }
 
 }  // namespace
 
-Partition::Partition(int gpu, int index, int count) : multiprocessors_(propertiesOf(gpu).multiprocessors) {
+Partition::Partition(int gpu, int index, int count)
+    : index_(index), multiprocessors_(propertiesOf(gpu).multiprocessors) {
   if (count <= 1) return;
   CUdevice device = 0;
   check(cuDeviceGet(&device, gpu), "finding a GPU");

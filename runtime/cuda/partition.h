@@ -9,16 +9,18 @@ namespace plait::cuda {
 
 class Partition {
  public:
-  /// Share `index` of `count`; the whole GPU if `count` is 0. Throws InputError if it cannot be cut that finely.
+  /// Share `index` of `count`; the whole GPU if `count` is 0 or 1. Throws InputError if it cannot be cut that finely.
   Partition(int gpu, int index, int count);
 
   bool whole() const { return !green_; }
+  int index() const { return index_; }
   int multiprocessors() const { return multiprocessors_; }
   /// Its kernels run on this partition only. Destroy it before the partition.
   Stream createStream(int priority) const;
 
  private:
   Owned<CUgreenCtx, cuGreenCtxDestroy> green_;
+  int index_;
   int multiprocessors_;
 };
 

@@ -1,17 +1,16 @@
 #include "runtime/cuda/placement.h"
 
 #include <algorithm>
+#include <map>
 #include <numeric>
 #include <string>
 
 #include "plait/error.h"
+#include "support/rounding.h"
+#include "support/text.h"
 
 namespace plait::cuda {
 namespace {
-
-std::string counted(int64_t count, const std::string& noun) {
-  return std::to_string(count) + " " + noun + (count == 1 ? "" : "s");
-}
 
 std::vector<int32_t> usableGpus(const exec::BackendOptions& options, int visibleGpus) {
   if (visibleGpus == 0) throw InputError("the cuda back end needs a GPU, and none is visible; try --backend cpu");
@@ -19,7 +18,7 @@ std::vector<int32_t> usableGpus(const exec::BackendOptions& options, int visible
   for (const int32_t gpu : gpus) {
     if (gpu < 0 || gpu >= visibleGpus) {
       throw InputError("--gpus names GPU " + std::to_string(gpu) + ", but this process sees " +
-                       counted(visibleGpus, "GPU") + ", numbered from 0");
+                       formatCount(visibleGpus, "GPU") + ", numbered from 0");
     }
     if (!options.shareGpus && std::ranges::count(gpus, gpu) > 1) {
       throw InputError("--gpus names GPU " + std::to_string(gpu) + " twice; add --share-gpus if that is meant");
@@ -40,21 +39,27 @@ Placement placeDevices(const exec::BackendOptions& options, int visibleGpus) {
   const int64_t seats = std::ssize(gpus) * perGpu;
   const int64_t mine = std::ssize(options.devices);
   if (mine > seats && !options.shareGpus) {
-    const std::string partitions = perGpu > 1 ? " of " + counted(perGpu, "partition") : "";
-    throw InputError("this process holds " + counted(mine, "device") + " but has " + counted(std::ssize(gpus), "GPU") +
-                     partitions + "; use a plan with fewer devices, --share-gpus, --partition-gpus " +
-                     std::to_string((mine + std::ssize(gpus) - 1) / std::ssize(gpus)) + " or --backend cpu");
+    const std::string partitions = perGpu > 1 ? " of " + formatCount(perGpu, "partition") : "";
+    throw InputError("this process holds " + formatCount(mine, "device") + " but has " +
+                     formatCount(std::ssize(gpus), "GPU") + partitions +
+                     "; use a plan with fewer devices, --share-gpus, --partition-gpus " +
+                     std::to_string(ceilDiv(mine, std::ssize(gpus))) + " or --backend cpu");
   }
   // Where the launcher does not say how many processes the host has, there is no telling that it is not crowded.
   const bool sizeKnown = options.localSize > 0;
   const int64_t onHost = mine * std::max(options.localSize, options.localRank + 1);
-  Placement placement{.crowded = options.localSize != 1 && (!sizeKnown || onHost > std::ssize(gpus))};
-  for (int64_t i = 0; i < mine; ++i) {
-    const int64_t index = options.localRank * mine + i;
+  const auto placeOf = [&](int64_t index) {
     // Neighbours talk most, so they share first.
     const bool inRuns = options.shareGpus && sizeKnown && onHost > seats;
     const int64_t seat = inRuns ? index * seats / onHost : index % seats;
-    placement.places.push_back({gpus[seat / perGpu], static_cast<int>(seat % perGpu)});
+    return Place{gpus[seat / perGpu], static_cast<int>(seat % perGpu)};
+  };
+  Placement placement{.crowded = !sizeKnown};
+  std::map<int, int64_t> processOfGpu;
+  for (int64_t index = 0; index < onHost; ++index) {
+    const int64_t process = index / mine;
+    placement.crowded |= processOfGpu.try_emplace(placeOf(index).gpu, process).first->second != process;
+    if (process == options.localRank) placement.places.push_back(placeOf(index));
   }
   return placement;
 }

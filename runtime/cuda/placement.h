@@ -16,8 +16,7 @@ struct Place {
 
 struct Placement {
   std::vector<Place> places;  ///< As `BackendOptions::devices`.
-  /// The host's processes have more devices than this one sees GPUs. They share, unless the launcher has shown each
-  /// process other GPUs.
+  /// Two of the host's processes may have the same GPU. They do, unless the launcher has shown each process others.
   bool crowded = false;
 };
 

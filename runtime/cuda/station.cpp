@@ -36,13 +36,14 @@ int64_t requireRoom(const plan::Plan& plan, const Context& context, const std::v
 
 }  // namespace
 
-Station::Station(const plan::Plan& plan, const Context& context, const std::vector<Seat>& seats, int partitions)
+Station::Station(const plan::Plan& plan, const Context& context, const std::vector<Seat>& seats, int partitions,
+                 Compilers& compilers)
     : plan(plan),
       context(context),
       properties(propertiesOf(context.gpu())),
       partitioned(partitions > 1),
       freeAtStart_(requireRoom(plan, context, seats)),
-      kernels_(plan, context.gpu()),
+      kernels_(plan, context.gpu(), compilers),
       matmuls(plan.precision, properties.name),
       attention(context),
       calls(createStream()),

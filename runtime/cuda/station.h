@@ -1,9 +1,7 @@
 // One GPU as one process uses it: the devices that share it, and what they have in common.
 #pragma once
 
-#include <array>
 #include <deque>
-#include <memory>
 #include <optional>
 #include <vector>
 
@@ -15,7 +13,7 @@
 namespace plait::cuda {
 
 class Communicators;
-struct Topology;
+struct StationMap;
 
 /// Build and use it inside its context.
 class Station {
@@ -29,7 +27,8 @@ class Station {
   };
 
   /// Throws InputError, before it allocates anything, if the devices cannot fit.
-  Station(const plan::Plan& plan, const Context& context, const std::vector<Seat>& seats, int partitions);
+  Station(const plan::Plan& plan, const Context& context, const std::vector<Seat>& seats, int partitions,
+          Compilers& compilers);
   ~Station();
 
   /// Null for a device that is elsewhere.
@@ -55,7 +54,7 @@ class Station {
   Stream uploads;  ///< Brings the next call's inputs meanwhile.
   Stream reports;  ///< Tells the host how far a call has come.
   /// Both null where the whole job is on this station.
-  const Topology* topology = nullptr;
+  const StationMap* stationMap = nullptr;
   const Communicators* communicators = nullptr;
 };
 

@@ -13,12 +13,6 @@ using Moment = Waits::Moment;
 
 void append(Moment& moment, const Moment& more) { moment.insert(moment.end(), more.begin(), more.end()); }
 
-std::optional<int64_t> meetingOf(const exec::Command& command) {
-  if (const auto* collective = std::get_if<exec::BoundCollective>(&command.work)) return collective->meeting;
-  if (const auto* transfer = std::get_if<exec::BoundTransfer>(&command.work)) return transfer->meeting;
-  return std::nullopt;
-}
-
 template <typename Operation>
 const Operation* operationOf(const exec::Command& command) {
   const auto* compute = std::get_if<exec::Compute>(&command.work);

@@ -13,7 +13,7 @@ struct Step {
   std::vector<size_t> after;      ///< Earlier steps, on other streams.
   Work work;                      ///< May be empty.
   bool overlap = false;           ///< As for `Work`.
-  Event ended;                    ///< Only if a later step waits for it.
+  Event ended;                    ///< Only if a later step waits for it, or it meets other stations.
   std::vector<int32_t> commands;  ///< Those whose time is this work's.
   const std::string* label = nullptr;
   std::string awaited;  ///< As in `MeetingWork`.

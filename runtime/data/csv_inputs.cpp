@@ -5,6 +5,7 @@
 
 #include "runtime/data/sources.h"
 #include "runtime/io/csv_number.h"
+#include "support/io/errors.h"
 #include "support/text.h"
 
 namespace plait::data {
@@ -15,7 +16,7 @@ const std::string* inputNamed(const Schema& schema, std::string_view column) {
   auto found = std::ranges::find(schema.modelInputs, column);
   if (found == schema.modelInputs.end()) {
     found = std::ranges::find_if(schema.modelInputs,
-                                 [&](const std::string& name) { return io::equalsIgnoringCase(name, column); });
+                                 [&](const std::string& name) { return equalsIgnoringCase(name, column); });
   }
   return found == schema.modelInputs.end() ? nullptr : &*found;
 }
@@ -94,7 +95,7 @@ class ColumnChooser {
   bool startsWithRowNumbers(const std::vector<size_t>& columns) const {
     if (columns.size() < 2 || columns[0] != 0) return false;
     const std::string_view name = table_.columnName(0);
-    return io::equalsIgnoringCase(name, "index") || io::equalsIgnoringCase(name, "id");
+    return equalsIgnoringCase(name, "index") || equalsIgnoringCase(name, "id");
   }
 
   [[noreturn]] void refuseCount(const Input& input, const std::vector<size_t>& columns) const {
@@ -137,7 +138,7 @@ std::vector<io::StoredTensor> readCsvInputs(const io::CsvTable& table, const Sch
     for (const Input& input : schema.inputs) {
       if (!chooser.hasColumnFor(input)) continue;
       inputs.push_back(&input);
-      taken[input.info.name];
+      taken.try_emplace(input.info.name);
     }
     if (const Input* receiver = chooser.receiverAmong(inputsLeft(schema, taken))) inputs.push_back(receiver);
   }

@@ -6,6 +6,8 @@
 #include "plait/data.h"
 #include "runtime/data/permutation.h"
 #include "runtime/data/table.h"
+#include "support/hash.h"
+#include "support/philox.h"
 #include "support/text.h"
 
 namespace plait {
@@ -18,6 +20,7 @@ constexpr int64_t kFaultBytes = int64_t{64} << 10;
 
 constexpr const char* kEpoch = "epoch";
 constexpr const char* kShuffled = "shuffled";
+constexpr const char* kOrder = "order";
 std::string rowKey(const data::BatchAxis& axis) { return "row/" + axis.name; }
 std::string countKey(const data::BatchAxis& axis) { return "rows/" + axis.name; }
 
@@ -60,13 +63,14 @@ class Loader::Impl {
     int64_t batches = 0;
     if (__builtin_mul_overflow(epochs - epoch_ - 1, axis.batchesFrom(0), &batches) ||
         __builtin_add_overflow(batches, axis.batchesFrom(row_[0]), &batches)) {
-      throw InputError(fmt::format("error: {} epochs are more steps than can be counted", epochs));
+      throw InputError(fmt::format("{} epochs are more steps than can be counted", epochs));
     }
     return batches;
   }
 
   DataPosition position() const {
     DataPosition position{{kEpoch, epoch_}, {kShuffled, options_.shuffle ? 1 : 0}};
+    if (options_.shuffle) position[kOrder] = orderTag();
     position.insert(table_->columnOrders.begin(), table_->columnOrders.end());
     for (size_t axis = 0; axis < row_.size(); ++axis) {
       position[rowKey(table_->axes[axis])] = row_[axis];
@@ -91,19 +95,23 @@ class Loader::Impl {
       }
     }
     if (rows[0] > 0 && (value(kShuffled) != 0) != options_.shuffle) {
-      refuseToResume(
-          fmt::format("the saved run stopped inside an epoch that was {}shuffled; another order would repeat "
-                      "some rows and drop others, so {} --no-shuffle",
-                      options_.shuffle ? "not " : "", options_.shuffle ? "add" : "leave out"));
+      refuseToResume(fmt::format(
+          "the saved run stopped inside an epoch that was {}shuffled; another order would repeat "
+          "some rows and drop others, so turn shuffling {}",
+          options_.shuffle ? "not " : "", options_.shuffle ? "off (--no-shuffle)" : "on (leave out --no-shuffle)"));
+    }
+    if (rows[0] > 0 && options_.shuffle && position.contains(kOrder) && value(kOrder) != orderTag()) {
+      refuseToResume("the saved run stopped inside an epoch that was shuffled with another seed");
     }
     row_ = rows;
     epoch_ = value(kEpoch);
   }
 
  private:
-  [[noreturn]] static void refuseToResume(const std::string& reason) {
-    throw InputError("error: cannot resume: " + reason);
-  }
+  [[noreturn]] static void refuseToResume(const std::string& reason) { throw InputError("cannot resume: " + reason); }
+
+  /// Stands for the seed, which may be too large for a position.
+  int64_t orderTag() const { return philox(options_.seed, 0, hashOf(kOrder))[0]; }
 
   void chooseRows(size_t index) {
     const data::BatchAxis& axis = table_->axes[index];
@@ -111,7 +119,7 @@ class Loader::Impl {
     rows.resize(std::min(axis.batchSize, axis.rows - row_[index]));
     std::iota(rows.begin(), rows.end(), row_[index]);
     if (!options_.shuffle) return;
-    const data::Permutation order(axis.rows, options_.seed, philoxStream("shuffle/" + axis.name) + epoch_);
+    const data::Permutation order(axis.rows, options_.seed, hashOf("shuffle/" + axis.name) + epoch_);
     for (int64_t& row : rows) row = order[row];
   }
 
@@ -123,7 +131,7 @@ class Loader::Impl {
     const int64_t width = tensor.elements() / (batched ? tensor.shape[0] : 1);
     if (batched) account(tensor, std::ssize(rows), width);
     if (isReadInPlace(column))
-      return {tensor.name, {tensor.data, DType::F32, tensor.shape}, batched ? rows : rows.first(0)};
+      return {tensor.name, {tensor.data, DType::F32, tensor.shape}, batched ? std::optional(rows) : std::nullopt};
 
     Shape shape = tensor.shape;
     if (batched) shape[0] = std::ssize(rows);

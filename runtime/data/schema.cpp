@@ -23,7 +23,7 @@ std::string Input::shapeText() const {
 
 std::string Input::expectedInstead(int64_t value) const {
   for (const plan::IndexLimit& range : limits) {
-    if ((value >= 0 && value < range.limit) || value == range.ignored) continue;
+    if (range.allows(value)) continue;
     return fmt::format("0 to {}{} for layer {}", range.limit - 1,
                        range.ignored ? fmt::format(", or {},", *range.ignored) : "", quote(range.layer));
   }

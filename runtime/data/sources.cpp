@@ -6,8 +6,11 @@
 #include <set>
 
 #include "runtime/io/npy.h"
+#include "runtime/io/safetensors.h"
 #include "runtime/io/token_stream.h"
 #include "runtime/io/zip.h"
+#include "support/bytes.h"
+#include "support/io/errors.h"
 #include "support/text.h"
 
 namespace plait::data {
@@ -16,7 +19,7 @@ namespace {
 enum class Format : uint8_t { Safetensors, Npz, Npy, Csv };
 
 Format formatOf(const io::MappedFile& file) {
-  const std::string_view text = io::asText(file.bytes());
+  const std::string_view text = asText(file.bytes());
   if (text.starts_with(io::kNpyMagic)) return Format::Npy;
   if (text.starts_with(io::kZipMagic)) return Format::Npz;
   // The header's length is a 64-bit number below 2^32, and the header is a JSON object.
@@ -46,6 +49,7 @@ class Assigner {
 
   void add(const OpenSource& open) {
     const DataSource& source = *open.source;
+    if (source.tokens && !source.input.empty()) io::refuse(source.path, "a token stream cannot name an input");
     if (source.tokens) return give(readTokenInputs(io::parseTokenStream(open.file), schema_, assigned_));
     const Input* only = source.input.empty() ? nullptr : needed(source);
     if (!source.input.empty() && only == nullptr) return;
@@ -65,29 +69,23 @@ class Assigner {
       const std::string& name = input.info.name;
       if (input.info.fill || assigned_.contains(name)) continue;
       const std::string message = fmt::format("the data lacks input {} {}", quote(name), input.shapeText());
-      if (sources.empty()) throw InputError("error: " + message + "; give a file with --data");
+      if (sources.empty()) throw InputError("" + message + "; give a file with --data");
       const std::string hint = suggestion(name, seen_);
       io::refuse(sources.back().path,
-                 fmt::format("{}{}{}", message, seen_.empty() ? "" : "; found " + listOf(seen_), hint));
+                 fmt::format("{}{}{}", message, seen_.empty() ? "" : "; found " + listSome(seen_, kMostListed), hint));
     }
     return std::move(assigned_);
   }
 
  private:
-  static std::string listOf(std::span<const std::string> names) {
-    constexpr size_t kShown = 8;
-    std::string text;
-    for (const std::string& name : names.first(std::min(names.size(), kShown))) {
-      text += (text.empty() ? "" : ", ") + quote(name);
-    }
-    return names.size() > kShown ? fmt::format("{} and {} more", text, names.size() - kShown) : text;
-  }
+  static constexpr size_t kMostListed = 8;
 
   /// Null for an input of the model that these entries do not need.
   const Input* needed(const DataSource& source) const {
     if (std::ranges::find(schema_.modelInputs, source.input) == schema_.modelInputs.end()) {
       io::refuse(source.path, fmt::format("the model has no input {}, only {}{}", quote(source.input),
-                                          listOf(schema_.modelInputs), suggestion(source.input, schema_.modelInputs)));
+                                          listSome(schema_.modelInputs, kMostListed),
+                                          suggestion(source.input, schema_.modelInputs)));
     }
     const auto found = std::ranges::find(schema_.inputs, source.input, [](const Input& in) { return in.info.name; });
     return found == schema_.inputs.end() ? nullptr : &*found;
@@ -98,7 +96,7 @@ class Assigner {
     const std::vector<const Input*> left = inputsLeft(schema_, assigned_);
     if (left.size() != 1) {
       io::refuse(source.path, "a .npy file does not say which input it holds: write --data NAME=FILE, with one of " +
-                                  listOf(schema_.modelInputs));
+                                  listSome(schema_.modelInputs, kMostListed));
     }
     return left[0]->info.name;
   }
@@ -116,8 +114,9 @@ class Assigner {
       if (const io::StoredTensor* tensor = set.find(name)) {
         give({*tensor});
       } else if (only != nullptr) {
-        io::refuse(open.file->path(), fmt::format("expected one tensor, or one named {}; found {}{}", quote(name),
-                                                  names.empty() ? "none" : listOf(names), suggestion(name, names)));
+        io::refuse(open.file->path(),
+                   fmt::format("expected one tensor, or one named {}; found {}{}", quote(name),
+                               names.empty() ? "none" : listSome(names, kMostListed), suggestion(name, names)));
       }
     }
     seen_.insert(seen_.end(), names.begin(), names.end());

@@ -6,6 +6,8 @@
 #include <cctype>
 
 #include "runtime/data/sources.h"
+#include "support/hash.h"
+#include "support/io/errors.h"
 #include "support/philox.h"
 #include "support/text.h"
 
@@ -27,7 +29,7 @@ void checkShape(const Column& column) {
   for (size_t i = column.input.batched() ? 1 : 0; fits && i < shape.size(); ++i) {
     fits = axes[i].variable ? shape[i] >= 1 && shape[i] <= axes[i].bound : shape[i] == axes[i].bound;
   }
-  if (!fits) refuseColumn(column, "has shape " + io::shapeText(shape) + ", expected " + column.input.shapeText());
+  if (!fits) refuseColumn(column, "has shape " + shapeText(shape) + ", expected " + column.input.shapeText());
   if (column.input.batched() && shape[0] == 0) refuseColumn(column, "has no rows");
 }
 
@@ -90,10 +92,10 @@ std::pair<std::string, int64_t> columnOrderOf(const io::StoredTensor& tensor) {
   std::string order;
   for (std::string name : tensor.columnNames) {
     std::ranges::transform(name, name.begin(), [](unsigned char c) { return std::tolower(c); });
-    set += philox(philoxStream(name), 0, 0)[0];
+    set += philox(hashOf(name), 0, 0)[0];
     order += name + "\n";
   }
-  return {fmt::format("columns/{}/{:x}", tensor.name, set), philoxStream(order) >> kUnusedBits};
+  return {fmt::format("columns/{}/{:x}", tensor.name, set), hashOf(order) >> kUnusedBits};
 }
 
 }  // namespace
@@ -101,8 +103,7 @@ std::pair<std::string, int64_t> columnOrderOf(const io::StoredTensor& tensor) {
 void Column::readIndices(int64_t first, std::span<int64_t> out) const {
   tensor.read(first, out);
   for (const plan::IndexLimit& range : input.limits) {
-    const auto bad = std::ranges::find_if(
-        out, [&](int64_t value) { return (value < 0 || value >= range.limit) && value != range.ignored; });
+    const auto bad = std::ranges::find_if(out, [&](int64_t value) { return !range.allows(value); });
     if (bad == out.end()) continue;
     io::refuse(tensor.file->path(),
                fmt::format("{} is {}, expected {}", tensor.elementName(first + (bad - out.begin())), *bad,

@@ -9,6 +9,7 @@
 #include "plait/data.h"
 #include "runtime/data/schema.h"
 #include "runtime/io/stored_tensor.h"
+#include "support/rounding.h"
 
 namespace plait::data {
 
@@ -18,7 +19,7 @@ struct BatchAxis {
   int64_t rows = 0;
 
   /// How many batches the rows from `row` on make.
-  int64_t batchesFrom(int64_t row) const { return (rows - row + batchSize - 1) / batchSize; }
+  int64_t batchesFrom(int64_t row) const { return ceilDiv(rows - row, batchSize); }
 };
 
 struct Column {

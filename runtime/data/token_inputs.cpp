@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "runtime/data/sources.h"
+#include "support/io/errors.h"
 #include "support/text.h"
 
 namespace plait::data {

@@ -5,7 +5,6 @@
 #include <algorithm>
 
 #include "runtime/exec/convert.h"
-#include "runtime/io/stored_tensor.h"
 #include "runtime/plan/evaluator.h"
 #include "runtime/plan/listing.h"
 #include "runtime/plan/topology.h"
@@ -17,14 +16,14 @@ namespace {
 using Kind = plan::ExtentNode::Kind;
 
 int64_t extentOf(const Argument& argument, size_t axis) {
-  return axis == 0 && !argument.rows.empty() ? std::ssize(argument.rows) : argument.tensor.shape[axis];
+  return axis == 0 && argument.rows ? std::ssize(*argument.rows) : argument.tensor.shape[axis];
 }
 
 [[noreturn]] void refuseShape(const plan::Plan& plan, const plan::Input& input, const Argument& argument,
                               const std::string& detail = "") {
   Shape found;
   for (size_t axis = 0; axis < argument.tensor.shape.size(); ++axis) found.push_back(extentOf(argument, axis));
-  throw InputError(fmt::format("input {} has the shape {}, expected {}{}", quote(input.name), io::shapeText(found),
+  throw InputError(fmt::format("input {} has the shape {}, expected {}{}", quote(input.name), shapeText(found),
                                plan::shapeText(plan, input.shape), detail));
 }
 
@@ -36,8 +35,9 @@ void checkArgument(const plan::Plan& plan, const plan::Input& input, const Argum
   }
   if (tensor.shape.size() != input.shape.size()) refuseShape(plan, input, argument);
   if (tensor.size() > 0 && tensor.data == nullptr) throw InputError("input " + quote(input.name) + " has no data");
+  if (argument.rows && argument.rows->empty()) throw InputError("input " + quote(input.name) + " selects no rows");
   const int64_t rowCount = tensor.shape.empty() ? 0 : tensor.shape[0];
-  for (const int64_t row : argument.rows) {
+  for (const int64_t row : rowsOf(argument)) {
     if (row >= 0 && row < rowCount) continue;
     throw InputError(fmt::format("input {} has {} rows, and so no row {}", quote(input.name), rowCount, row));
   }

@@ -10,6 +10,11 @@
 
 namespace plait::exec {
 
+/// The rows that it selects; none where it is the whole tensor.
+inline std::span<const int64_t> rowsOf(const Argument& argument) {
+  return argument.rows.value_or(std::span<const int64_t>());
+}
+
 /// For each of the entry's inputs, its argument; null where its default fills it. Throws InputError for an unknown or
 /// missing name, another dtype or rank, and a row that the tensor lacks.
 std::vector<const Argument*> matchArguments(const plan::Plan& plan, const plan::Entry& entry,

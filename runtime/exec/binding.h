@@ -107,4 +107,11 @@ struct Binding {
 Binding bind(const plan::Plan& plan, const plan::Entry& entry, std::span<const int64_t> sizes,
              std::span<const int32_t> devices);
 
+/// Nothing for a command that meets no other device.
+inline std::optional<int64_t> meetingOf(const Command& command) {
+  if (const auto* collective = std::get_if<BoundCollective>(&command.work)) return collective->meeting;
+  if (const auto* transfer = std::get_if<BoundTransfer>(&command.work)) return transfer->meeting;
+  return std::nullopt;
+}
+
 }  // namespace plait::exec

@@ -13,7 +13,7 @@
 namespace plait::exec {
 namespace {
 
-// In elements.
+// In elements: a shorter copy is made at once, a longer one is cut, and less work in all is not shared.
 constexpr int64_t kShortest = 128;
 constexpr int64_t kLongest = int64_t{1} << 13;
 constexpr int64_t kLeastToShare = int64_t{1} << 17;

@@ -7,6 +7,7 @@
 #include <numeric>
 
 #include "runtime/cpu/backend.h"
+#include "runtime/exec/job.h"
 #include "runtime/exec/module_loader.h"
 #include "runtime/plan/file.h"
 #include "support/text.h"
@@ -14,7 +15,7 @@
 namespace plait::exec {
 namespace {
 
-void check(const ExecutorOptions& options) {
+const ExecutorOptions& checked(const ExecutorOptions& options) {
   if (options.threads < 0) throw InputError(fmt::format("cannot run on {} threads", options.threads));
   if (options.partitionsPerGpu < 0) {
     throw InputError(fmt::format("cannot cut a GPU into {} partitions", options.partitionsPerGpu));
@@ -22,11 +23,11 @@ void check(const ExecutorOptions& options) {
   if (!(options.timeoutSeconds > 0)) {
     throw InputError(fmt::format("the timeout is {} seconds, expected more than 0", options.timeoutSeconds));
   }
+  return options;
 }
 
 /// The CUDA module, or null for CPU devices.
 const Module* chooseCuda(const ExecutorOptions& options) {
-  check(options);
   if (options.backend == BackendKind::Cpu) return nullptr;
   const bool demanded = options.backend == BackendKind::Cuda || !options.gpus.empty() || options.partitionsPerGpu > 0;
   if (!demanded && !hasCudaDriver()) return nullptr;
@@ -58,6 +59,7 @@ World* connect(const plan::Plan& plan, const ExecutorOptions& options, const Mod
                                     .timeoutSeconds = options.timeoutSeconds});
     job->worldIsMpi = mpi.module != nullptr;
   }
+  job->world->setTimeout(options.timeoutSeconds);
   return job->world.get();
 }
 
@@ -66,7 +68,7 @@ World* connect(const plan::Plan& plan, const ExecutorOptions& options, const Mod
 Devices::Devices(const plan::Plan& plan, const ExecutorOptions& options)
     : plan_(plan),
       topology_(plan),
-      threads_(options.threads),
+      threads_(checked(options).threads),
       cuda_(chooseCuda(options)),
       world_(connect(plan, options, cuda_)),
       peers_(world_),
@@ -93,9 +95,9 @@ void Devices::open(const ExecutorOptions& options) {
   peers_.together("the number of devices", [&] {
     if (plan_.deviceCount % peers_.size() == 0) return;
     throw InputError(
-        fmt::format("the plan's {} device(s) cannot be shared equally by {} processes; start a number of "
+        fmt::format("the plan's {} cannot be shared equally by {} processes; start a number of "
                     "processes that divides {}, or compile for more devices",
-                    plan_.deviceCount, peers_.size(), plan_.deviceCount));
+                    formatCount(plan_.deviceCount, "device"), peers_.size(), plan_.deviceCount));
   });
   range_.count = plan_.deviceCount / peers_.size();
   range_.first = range_.count * peers_.rank();

@@ -10,15 +10,7 @@
 #include "runtime/exec/peers.h"
 #include "runtime/plan/pieces.h"
 
-namespace plait {
-
-struct Job::Impl {
-  exec::Launch launch;
-  std::unique_ptr<exec::World> world;  ///< Null until the first executor opens.
-  bool worldIsMpi = false;
-};
-
-namespace exec {
+namespace plait::exec {
 
 class Devices {
  public:
@@ -56,5 +48,4 @@ class Devices {
   int exceptionsAtStart_;
 };
 
-}  // namespace exec
-}  // namespace plait
+}  // namespace plait::exec

@@ -9,6 +9,7 @@
 #include <numbers>
 
 #include "runtime/plan/pieces.h"
+#include "support/hash.h"
 #include "support/philox.h"
 
 namespace plait::exec {
@@ -82,7 +83,7 @@ void fill(const plan::State& state, uint64_t seed, int64_t first, std::span<T> o
   } else if (rule.kind == Kind::Values) {
     for (int64_t i = first; i < end; ++i) out[i - first] = convert<T>(rule.values[i]);
   } else {
-    const uint64_t stream = philoxStream(state.name);
+    const uint64_t stream = hashOf(state.name);
     const auto scale = static_cast<float>(rule.scale);
     for (int64_t batch = first / kBatch; batch * kBatch < end; ++batch) {
       const std::array<float, kBatch> values = draw(rule.kind, seed, stream, batch);

@@ -4,17 +4,13 @@
 #include <algorithm>
 #include <cstring>
 
+#include "runtime/exec/arguments.h"
 #include "runtime/exec/convert.h"
 #include "runtime/exec/staging.h"
-#include "runtime/io/stored_tensor.h"
 #include "support/text.h"
 
 namespace plait::exec {
 namespace {
-
-bool allows(const plan::IndexLimit& limit, int64_t value) {
-  return (value >= 0 && value < limit.limit) || value == limit.ignored;
-}
 
 [[noreturn]] void refuseIndex(const plan::Input& input, const std::string& place, int64_t value,
                               const plan::IndexLimit& limit) {
@@ -31,7 +27,7 @@ std::string placeOf(int64_t element, const Shape& shape) {
     inner[axis - 1] = element % shape[axis];
     element /= shape[axis];
   }
-  return fmt::format("in row {}{}", element, inner.empty() ? "" : " at " + io::shapeText(inner));
+  return fmt::format("in row {}{}", element, inner.empty() ? "" : " at " + shapeText(inner));
 }
 
 void checkIndices(const plan::Input& input, const TensorView& tensor, int64_t first, int64_t count) {
@@ -39,7 +35,7 @@ void checkIndices(const plan::Input& input, const TensorView& tensor, int64_t fi
     for (int64_t element = first; element < first + count; ++element) {
       int64_t value = 0;
       std::memcpy(&value, static_cast<const std::byte*>(tensor.data) + element * sizeof value, sizeof value);
-      if (!allows(limit, value)) refuseIndex(input, placeOf(element, tensor.shape), value, limit);
+      if (!limit.allows(value)) refuseIndex(input, placeOf(element, tensor.shape), value, limit);
     }
   }
 }
@@ -89,7 +85,7 @@ void fillDefault(Backend& backend, int lane, const plan::Input& input, const Sta
   if (input.dtype != plan::DType::I64) return fill(backend, lane, staged, static_cast<float>(*input.fill));
   const auto value = static_cast<int64_t>(*input.fill);
   for (const plan::IndexLimit& limit : input.limits) {
-    if (!allows(limit, value)) refuseIndex(input, "by default", value, limit);
+    if (!limit.allows(value)) refuseIndex(input, "by default", value, limit);
   }
   fill(backend, lane, staged, value);
 }
@@ -97,13 +93,13 @@ void fillDefault(Backend& backend, int lane, const plan::Input& input, const Sta
 void scatterFromGpu(Backend& backend, Copier& copier, int lane, const plan::Input& input, const StagedTensor& staged,
                     const Argument& argument, CallerMemory& caller) {
   const bool verbatim =
-      input.limits.empty() && argument.rows.empty() && std::ranges::all_of(staged.parts, [&](const StagedPart& part) {
+      input.limits.empty() && !argument.rows && std::ranges::all_of(staged.parts, [&](const StagedPart& part) {
         return part.dtype == input.dtype && part.runs.size() == 1;
       });
   if (!verbatim) {
     const Tensor host(argument.tensor.dtype, argument.tensor.shape);
     backend.fetch(argument.tensor.data, host.bytes(), caller.stream);
-    return scatter(backend, copier, lane, input, staged, host, argument.rows);
+    return scatter(backend, copier, lane, input, staged, host, rowsOf(argument));
   }
   const int64_t width = byteWidth(input.dtype);
   auto* data = static_cast<std::byte*>(const_cast<void*>(argument.tensor.data));
@@ -123,7 +119,7 @@ void writeInputs(Backend& backend, Copier& copier, int lane, const Staging& stag
     if (argument == nullptr) {
       fillDefault(backend, lane, input, staged);
     } else if (argument->tensor.memory == Memory::Host) {
-      scatter(backend, copier, lane, input, staged, argument->tensor, argument->rows);
+      scatter(backend, copier, lane, input, staged, argument->tensor, rowsOf(*argument));
     } else {
       scatterFromGpu(backend, copier, lane, input, staged, *argument, caller);
     }

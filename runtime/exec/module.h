@@ -53,15 +53,11 @@ class World {
   /// From `root`'s `bytes` to the others', which have the same length.
   virtual void broadcast(std::span<std::byte> bytes, int32_t root, std::string_view purpose) = 0;
 
+  /// For later operations, its back ends' too where they go through it.
+  virtual void setTimeout(double seconds) = 0;
+
   /// This process has failed alone: it must be able to end without waiting for the others.
   virtual void abandon() noexcept = 0;
-};
-
-struct Probe {
-  bool available = false;
-  std::string reason;                ///< Why not, and what would help.
-  std::vector<std::string> details;  ///< Devices and library versions, a line each.
-  std::vector<ProcessorInfo> processors;
 };
 
 /// It has no state of its own, and any thread may call it.
@@ -69,7 +65,8 @@ class Module {
  public:
   virtual ~Module() = default;
 
-  virtual Probe probe() const = 0;
+  /// It leaves the name empty.
+  virtual ComponentStatus probe() const = 0;
 
   /// The versions of libraries that `probe` does not load, a line each.
   virtual std::vector<std::string> libraries() const { return {}; }

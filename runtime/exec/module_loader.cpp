@@ -48,7 +48,7 @@ LoadedModule loadModule(std::string_view name) {
     const auto entry = reinterpret_cast<decltype(&plaitModule)>(dlsym(handle, "plaitModule"));
     const Module* module = entry != nullptr ? entry(kModuleInterface) : nullptr;
     if (module == nullptr) return unavailable(printable(path) + " belongs to another version of Plait; reinstall it");
-    Probe probe = module->probe();
+    ComponentStatus probe = module->probe();
     return {probe.available ? module : nullptr, std::move(probe)};
   }
   return unavailable(fmt::format("this installation has no {}; build Plait where {} is installed", file,

@@ -9,7 +9,7 @@ namespace plait::exec {
 
 struct LoadedModule {
   const Module* module = nullptr;  ///< Null unless `probe.available`.
-  Probe probe;
+  ComponentStatus probe;
 };
 
 /// Loads and probes libplait_NAME.so, which lies beside the runtime library or in the lib folder of the program's tree.

@@ -1,7 +1,5 @@
 #include "runtime/exec/parallel.h"
 
-#include <sched.h>
-
 #include <algorithm>
 #include <atomic>
 #include <exception>
@@ -9,15 +7,9 @@
 #include <thread>
 #include <vector>
 
+#include "runtime/cpu/pool.h"
+
 namespace plait::exec {
-namespace {
-
-int32_t usableCores() {
-  cpu_set_t cores;
-  return sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) : 1;
-}
-
-}  // namespace
 
 void runInParallel(size_t count, int32_t threads, const std::function<void(size_t)>& task) {
   std::atomic<size_t> next = 0;
@@ -33,7 +25,7 @@ void runInParallel(size_t count, int32_t threads, const std::function<void(size_
     }
   };
   {
-    const size_t wanted = std::min<size_t>(count, threads > 0 ? threads : usableCores());
+    const size_t wanted = std::min<size_t>(count, threads > 0 ? threads : cpu::usableCores());
     std::vector<std::jthread> helpers;
     while (helpers.size() + 1 < wanted) helpers.emplace_back(work);
     work();

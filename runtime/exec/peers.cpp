@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <cstring>
 
-#include "runtime/io/descriptor.h"
+#include "support/bytes.h"
 #include "support/hash.h"
 #include "support/text.h"
 
@@ -101,16 +101,15 @@ void Peers::together(std::string_view purpose, const std::function<void()>& work
   const auto hashes = allGather(std::as_bytes(std::span(&hash, 1)), purpose);
   if (hash != 0 && std::ranges::count(hashes, hashes.front()) == std::ssize(hashes)) return;
   std::vector<Report> reports;
-  for (const auto& bytes : allGather(io::asBytes(packed), purpose))
-    reports.push_back(Report::unpack(io::asText(bytes)));
+  for (const auto& bytes : allGather(asBytes(packed), purpose)) reports.push_back(Report::unpack(asText(bytes)));
   failedTogether_ = true;
   throwFirst(reports);
 }
 
 bool Peers::any(bool flag) {
   if (alone()) return flag;
-  const auto flags = allGather(io::asBytes(flag ? "1" : "0"), "the decision whether to stop");
-  return std::ranges::any_of(flags, [](const auto& bytes) { return io::asText(bytes) != "0"; });
+  const auto flags = allGather(asBytes(flag ? "1" : "0"), "the decision whether to stop");
+  return std::ranges::any_of(flags, [](const auto& bytes) { return asText(bytes) != "0"; });
 }
 
 void Peers::share(const Parcel& mine, std::span<const std::span<std::byte>> tensors, std::string_view purpose) {

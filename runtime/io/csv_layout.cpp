@@ -6,6 +6,9 @@
 #include <limits>
 
 #include "runtime/io/csv_number.h"
+#include "support/bytes.h"
+#include "support/io/errors.h"
+#include "support/text.h"
 
 namespace plait::io {
 namespace {
@@ -131,7 +134,7 @@ CsvLayout findCsvLayout(const MappedFile& file, std::span<const std::string> nam
                             ? "found no row of numbers"
                             : fmt::format("found no row of numbers in the first {} lines", kSampleRecords));
   }
-  // Titles are narrower than the table. Of the lines that are as wide, the last one that reads as names is the header,
+  // Titles are narrower than the table. Of the lines that are as wide, one that reads as names is the header,
   // and those after it are rows, however odd: they are refused cell by cell, never dropped.
   const auto wide = [&](const Line& line) { return 2 * line.census.filled() > data.census.filled(); };
   const auto fits = [&](const Line& line) { return line.record.cells.size() == data.record.cells.size(); };
@@ -142,6 +145,11 @@ CsvLayout findCsvLayout(const MappedFile& file, std::span<const std::string> nam
     header = std::find_if(lines.rbegin(), lines.rend(), [&](const Line& line) {
       return line.census.numbers == 0 && wide(line) && (!line.comment || fits(line));
     });
+    // Below a full line of words, another may be a row of missing values, such as "NA,NA".
+    const auto full = [&](const Line& line) {
+      return !line.comment && line.census.numbers == 0 && fits(line) && line.census.filled() >= data.census.filled();
+    };
+    while (header != lines.rend() && !header->comment && header + 1 != lines.rend() && full(header[1])) ++header;
   }
   const auto first = std::find_if(header.base(), lines.end(), [&](const Line& line) {
     return !line.comment && (header != lines.rend() || wide(line) || line.census.words == 0);

@@ -6,6 +6,7 @@
 #include <string>
 
 #include "runtime/io/csv_reader.h"
+#include "support/io/mapped_file.h"
 
 namespace plait::io {
 

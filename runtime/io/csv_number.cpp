@@ -6,6 +6,8 @@
 #include <charconv>
 #include <cmath>
 
+#include "support/text.h"
+
 namespace plait::io {
 namespace {
 
@@ -45,10 +47,6 @@ std::optional<CsvNumber> parseUnsigned(std::string_view text) {
 }
 
 }  // namespace
-
-bool equalsIgnoringCase(std::string_view a, std::string_view b) {
-  return std::ranges::equal(a, b, [](unsigned char x, unsigned char y) { return std::tolower(x) == std::tolower(y); });
-}
 
 std::optional<CsvNumber> parseCsvNumber(std::string_view cell) {
   if (const std::optional<int64_t> whole = parseAll<int64_t>(cell)) {

@@ -17,6 +17,4 @@ struct CsvNumber {
 /// Takes either decimal mark, exponents, a plus or typographic minus sign, "inf", "true" and "false". NaN is no number.
 std::optional<CsvNumber> parseCsvNumber(std::string_view cell);
 
-bool equalsIgnoringCase(std::string_view a, std::string_view b);
-
 }  // namespace plait::io

@@ -2,18 +2,12 @@
 #pragma once
 
 #include <cstdint>
-#include <memory>
 #include <string_view>
 #include <vector>
-
-#include "runtime/io/mapped_file.h"
 
 namespace plait::io {
 
 constexpr size_t kMaxCsvColumns = size_t{1} << 22;
-
-/// `file` if it is not UTF-16, else a scratch copy in UTF-8.
-std::shared_ptr<const MappedFile> decodeText(const std::shared_ptr<const MappedFile>& file);
 
 struct CsvRecord {
   int64_t line = 0;                     ///< Where it starts, from 1.
@@ -24,10 +18,9 @@ struct CsvRecord {
 class CsvReader {
  public:
   /// A space as the delimiter stands for any run of spaces and tabs.
-  CsvReader(std::string_view text, char delimiter, int64_t line = 1)
-      : rest_(text), delimiter_(delimiter), line_(line) {}
+  CsvReader(std::string_view text, char delimiter) : rest_(text), delimiter_(delimiter) {}
 
-  /// Reads the next record that holds something, or returns false. It stops one cell past `kMaxCsvColumns`.
+  /// Reads the next record that holds something, or returns false. It keeps at most `kMaxCsvColumns` + 1 cells.
   bool next(CsvRecord& record);
 
   char delimiter() const { return delimiter_; }
@@ -40,7 +33,7 @@ class CsvReader {
 
   std::string_view rest_;
   char delimiter_;
-  int64_t line_;
+  int64_t line_ = 1;
 };
 
 }  // namespace plait::io

@@ -7,6 +7,8 @@
 #include <limits>
 
 #include "runtime/io/csv_number.h"
+#include "runtime/io/encoding.h"
+#include "support/io/errors.h"
 #include "support/text.h"
 
 namespace plait::io {

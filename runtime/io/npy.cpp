@@ -8,6 +8,8 @@
 #include <cstring>
 
 #include "runtime/io/zip.h"
+#include "support/bytes.h"
+#include "support/io/errors.h"
 #include "support/text.h"
 
 namespace plait::io {

@@ -6,7 +6,7 @@
 #include <string>
 #include <string_view>
 
-#include "runtime/io/safetensors.h"
+#include "runtime/io/stored_tensor.h"
 
 namespace plait::io {
 

@@ -11,6 +11,9 @@
 #include <set>
 
 #include "plait/error.h"
+#include "support/bytes.h"
+#include "support/io/errors.h"
+#include "support/rounding.h"
 #include "support/text.h"
 
 namespace plait::io {
@@ -111,7 +114,6 @@ TensorSet openIndex(const std::string& path) {
     const auto [part, added] = files.try_emplace(fileName);
     if (added) {
       part->second = parseSafetensors(MappedFile::open(folder + fileName));
-      all.metadata.merge(part->second.metadata);
     }
     const StoredTensor* tensor = part->second.find(name);
     if (tensor == nullptr)
@@ -122,24 +124,6 @@ TensorSet openIndex(const std::string& path) {
 }
 
 }  // namespace
-
-const StoredTensor* TensorSet::find(std::string_view name) const {
-  const auto found = std::ranges::lower_bound(tensors, name, std::less<>(), &StoredTensor::name);
-  return found != tensors.end() && found->name == name ? &*found : nullptr;
-}
-
-std::vector<std::string> TensorSet::names() const {
-  std::vector<std::string> result;
-  result.reserve(tensors.size());
-  for (const StoredTensor& tensor : tensors) result.push_back(tensor.name);
-  return result;
-}
-
-void TensorSet::sort() {
-  std::ranges::sort(tensors, {}, &StoredTensor::name);
-  const auto twin = std::ranges::adjacent_find(tensors, {}, &StoredTensor::name);
-  if (twin != tensors.end()) refuse(twin->file->path(), "tensor " + quote(twin->name) + " stands twice");
-}
 
 TensorSet parseSafetensors(const std::shared_ptr<const MappedFile>& file) {
   const std::string_view text = asText(file->bytes());
@@ -158,10 +142,6 @@ TensorSet parseSafetensors(const std::shared_ptr<const MappedFile>& file) {
   for (const auto& [name, about] : header.get_ref<const Json::object_t&>()) {
     if (name != kMetadataKey) {
       set.tensors.push_back(parseTensor(name, about, file, file->bytes().subspan(kLengthBytes + length)));
-    } else if (about.is_object()) {
-      for (const auto& [key, value] : about.get_ref<const Json::object_t&>()) {
-        if (value.is_string()) set.metadata[key] = value.get<std::string>();
-      }
     }
   }
   refuseOverlaps(set.tensors);
@@ -180,7 +160,7 @@ TensorSet openSafetensors(const std::string& path) {
   return path.ends_with(".json") ? openIndex(path) : parseSafetensors(MappedFile::open(path));
 }
 
-SafetensorsLayout::SafetensorsLayout(std::span<const TensorDeclaration> tensors, const Metadata& metadata) {
+SafetensorsWriter::Layout::Layout(std::span<const TensorDeclaration> tensors, const Metadata& metadata) {
   Json json = Json::object();
   if (!metadata.empty()) json[std::string(kMetadataKey)] = metadata;
   offsets.push_back(0);
@@ -188,7 +168,7 @@ SafetensorsLayout::SafetensorsLayout(std::span<const TensorDeclaration> tensors,
     const int64_t begin = offsets.back();
     const std::optional<int64_t> elements = countElements(tensor.shape);
     if (tensor.name == kMetadataKey || json.contains(tensor.name) || !elements || begin > kMaxElements) {
-      throw InputError("error: a safetensors file cannot hold tensor " + quote(tensor.name) +
+      throw InputError("a safetensors file cannot hold tensor " + quote(tensor.name) +
                        ": its name is taken, or it is too large");
     }
     offsets.push_back(begin + *elements * byteWidth(tensor.type));
@@ -197,7 +177,7 @@ SafetensorsLayout::SafetensorsLayout(std::span<const TensorDeclaration> tensors,
                          {"data_offsets", {begin, offsets.back()}}};
   }
   std::string text = json.dump(-1, ' ', false, Json::error_handler_t::replace);
-  text.resize((text.size() + 7) / 8 * 8, ' ');
+  text.resize(roundUp(std::ssize(text), 8), ' ');
   const uint64_t length = text.size();
   header = std::string(asText(std::as_bytes(std::span(&length, 1)))) + text;
   for (int64_t& offset : offsets) offset += std::ssize(header);

@@ -9,24 +9,12 @@
 #include <string_view>
 #include <vector>
 
-#include "runtime/io/atomic_file.h"
 #include "runtime/io/stored_tensor.h"
+#include "support/io/atomic_file.h"
 
 namespace plait::io {
 
 using Metadata = std::map<std::string, std::string>;
-
-/// Named tensors, mapped and not yet read.
-struct TensorSet {
-  std::vector<StoredTensor> tensors;  ///< Sorted by name.
-  Metadata metadata;
-
-  /// Null if there is none of that name.
-  const StoredTensor* find(std::string_view name) const;
-  std::vector<std::string> names() const;
-  /// Restores the order after tensors were added. Throws InputError if a name stands twice.
-  void sort();
-};
 
 /// Opens a safetensors file; Hugging Face's index of several (a name that ends in ".json"); or a folder that holds
 /// model.safetensors or model.safetensors.index.json. Throws InputError, naming the file and the tensor, for damage.
@@ -41,14 +29,6 @@ struct TensorDeclaration {
   std::vector<int64_t> shape;
 };
 
-/// Where everything lies in a file of these tensors, for processes that each write a part of it.
-struct SafetensorsLayout {
-  std::string header;            ///< The file's first bytes.
-  std::vector<int64_t> offsets;  ///< Of each tensor in the file, in the order given; then the file's size.
-
-  explicit SafetensorsLayout(std::span<const TensorDeclaration> tensors, const Metadata& metadata = {});
-};
-
 /// Writes a file piece by piece, in any order, holding none of it in memory. The file appears on `commit`.
 class SafetensorsWriter {
  public:
@@ -60,7 +40,15 @@ class SafetensorsWriter {
   void commit();
 
  private:
-  SafetensorsLayout layout_;
+  /// Where everything lies in the file.
+  struct Layout {
+    Layout(std::span<const TensorDeclaration> tensors, const Metadata& metadata);
+
+    std::string header;            ///< The file's first bytes.
+    std::vector<int64_t> offsets;  ///< Of each tensor, in the order given; then the file's size.
+  };
+
+  Layout layout_;
   AtomicFile file_;
   int64_t written_ = 0;
 };

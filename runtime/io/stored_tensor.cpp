@@ -12,6 +12,7 @@
 
 #include "plait/error.h"
 #include "support/bfloat16.h"
+#include "support/io/errors.h"
 #include "support/text.h"
 
 namespace plait::io {
@@ -130,21 +131,7 @@ bool isFloat(Scalar type) { return type >= Scalar::F16; }
 
 std::optional<int64_t> countElements(std::span<const int64_t> shape) {
   if (shape.size() > kMaxRank) return std::nullopt;
-  // Empty axes count as 1 for the limit, so that no product of some of the axes can overflow either.
-  int64_t count = 1;
-  bool empty = false;
-  for (const int64_t size : shape) {
-    if (size < 0 || size > kMaxElements / count) return std::nullopt;
-    empty |= size == 0;
-    count *= std::max<int64_t>(size, 1);
-  }
-  return empty ? 0 : count;
-}
-
-std::string shapeText(std::span<const int64_t> shape) {
-  std::string text;
-  for (const int64_t size : shape) text += (text.empty() ? "" : ", ") + std::to_string(size);
-  return "[" + text + "]";
+  return checkedProduct(shape);
 }
 
 void StoredTensor::read(int64_t first, std::span<float> out) const { convert(*this, first, out); }
@@ -154,6 +141,24 @@ std::string StoredTensor::elementName(int64_t index) const {
   std::vector<int64_t> position(shape.size());
   for (size_t axis = shape.size(); axis-- > 0; index /= shape[axis]) position[axis] = index % shape[axis];
   return quote(name) + (shape.empty() ? "" : shapeText(position));
+}
+
+const StoredTensor* TensorSet::find(std::string_view name) const {
+  const auto found = std::ranges::lower_bound(tensors, name, std::less<>(), &StoredTensor::name);
+  return found != tensors.end() && found->name == name ? &*found : nullptr;
+}
+
+std::vector<std::string> TensorSet::names() const {
+  std::vector<std::string> result;
+  result.reserve(tensors.size());
+  for (const StoredTensor& tensor : tensors) result.push_back(tensor.name);
+  return result;
+}
+
+void TensorSet::sort() {
+  std::ranges::sort(tensors, {}, &StoredTensor::name);
+  const auto twin = std::ranges::adjacent_find(tensors, {}, &StoredTensor::name);
+  if (twin != tensors.end()) refuse(twin->file->path(), "tensor " + quote(twin->name) + " stands twice");
 }
 
 }  // namespace plait::io

@@ -7,9 +7,11 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
-#include "runtime/io/mapped_file.h"
+#include "support/io/mapped_file.h"
+#include "support/product.h"
 
 namespace plait::io {
 
@@ -18,15 +20,11 @@ enum class Scalar : uint8_t { Bool, U8, I8, U16, I16, U32, I32, U64, I64, F16, B
 int64_t byteWidth(Scalar type);
 bool isFloat(Scalar type);
 
-/// Limits on every tensor in a file.
+/// Of a tensor in a file.
 constexpr size_t kMaxRank = 32;
-constexpr int64_t kMaxElements = int64_t{1} << 56;
 
 /// The product of `shape`; nothing if an axis is negative or a limit is passed.
 std::optional<int64_t> countElements(std::span<const int64_t> shape);
-
-/// "[64, 784]"
-std::string shapeText(std::span<const int64_t> shape);
 
 struct StoredTensor {
   std::string name;
@@ -48,6 +46,17 @@ struct StoredTensor {
 
   /// "'pixels'[3, 12]" for a row-major index.
   std::string elementName(int64_t index) const;
+};
+
+/// Named tensors, mapped and not yet read.
+struct TensorSet {
+  std::vector<StoredTensor> tensors;  ///< Sorted by name.
+
+  /// Null if there is none of that name.
+  const StoredTensor* find(std::string_view name) const;
+  std::vector<std::string> names() const;
+  /// Restores the order after tensors were added. Throws InputError if a name stands twice.
+  void sort();
 };
 
 }  // namespace plait::io

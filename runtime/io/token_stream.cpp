@@ -5,9 +5,12 @@
 #include <array>
 #include <cstring>
 
-#include "runtime/io/csv_reader.h"
+#include "runtime/io/encoding.h"
 #include "runtime/io/npy.h"
 #include "runtime/io/zip.h"
+#include "support/bytes.h"
+#include "support/io/errors.h"
+#include "support/text.h"
 
 namespace plait::io {
 namespace {

@@ -7,6 +7,8 @@
 #include <cstring>
 
 #include "plait/error.h"
+#include "support/bytes.h"
+#include "support/io/errors.h"
 #include "support/text.h"
 
 namespace plait::io {
@@ -101,7 +103,7 @@ std::vector<ZipMember> listZip(const MappedFile& archive) {
 std::shared_ptr<const MappedFile> inflateMember(const MappedFile& archive, const ZipMember& member) {
   constexpr size_t kPieceBytes = size_t{1} << 20;
   z_stream stream{};
-  if (inflateInit2(&stream, -MAX_WBITS) != Z_OK) throw RunError("error: zlib did not start");
+  if (inflateInit2(&stream, -MAX_WBITS) != Z_OK) throw RunError("zlib did not start");
   const std::unique_ptr<z_stream, decltype(&inflateEnd)> closer(&stream, &inflateEnd);
   ScratchFile expanded(archive.path());
   std::vector<Bytef> buffer(kPieceBytes);

@@ -8,7 +8,7 @@
 #include <string_view>
 #include <vector>
 
-#include "runtime/io/mapped_file.h"
+#include "support/io/mapped_file.h"
 
 namespace plait::io {
 

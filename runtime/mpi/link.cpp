@@ -25,7 +25,7 @@ constexpr int kLeastTagBound = 32767;
 }  // namespace
 
 std::chrono::duration<double> Link::timeout() const {
-  return std::chrono::duration<double>(std::min(options_.timeoutSeconds, kLongestTimeoutSeconds));
+  return std::chrono::duration<double>(std::min(timeoutSeconds_.load(), kLongestTimeoutSeconds));
 }
 
 void Link::serve() {
@@ -121,7 +121,7 @@ bool Link::sweep() {
         ended.splice(ended.end(), pending_, pending);
       } else if (Clock::now() - pending->start > timeout()) {
         throw RunError(fmt::format("process {} timed out after {:g} s in {}, waiting for {}", rank_,
-                                   options_.timeoutSeconds, pending->operation.purpose,
+                                   timeoutSeconds_.load(), pending->operation.purpose,
                                    pending->requests.missingPeers()));
       }
     }

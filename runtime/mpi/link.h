@@ -2,6 +2,7 @@
 // operation has a deadline.
 #pragma once
 
+#include <atomic>
 #include <chrono>
 #include <condition_variable>
 #include <exception>
@@ -23,7 +24,7 @@ struct Operation {
 
 class Link {
  public:
-  explicit Link(const exec::WorldOptions& options) : options_(options) {}
+  explicit Link(const exec::WorldOptions& options) : options_(options), timeoutSeconds_(options.timeoutSeconds) {}
 
   /// The thread's body: joins the job, serves operations until `close` or a failure, and leaves. After a failure it
   /// makes no more MPI calls, so that nothing touches the buffers of unfinished requests.
@@ -34,6 +35,7 @@ class Link {
   /// Asks the thread to end, and returns whether it did within the timeout.
   bool close();
 
+  void setTimeout(double seconds) { timeoutSeconds_ = seconds; }
   void start(Operation operation);
   /// Fails every operation, now and later.
   void fail(std::exception_ptr failure);
@@ -59,6 +61,7 @@ class Link {
   std::chrono::duration<double> timeout() const;
 
   exec::WorldOptions options_;
+  std::atomic<double> timeoutSeconds_;
   MPI_Comm communicator_ = MPI_COMM_NULL;
   bool ownsMpi_ = false;
   int rank_ = 0;

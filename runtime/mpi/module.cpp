@@ -12,7 +12,7 @@ namespace {
 
 class MpiModule : public exec::Module {
  public:
-  exec::Probe probe() const override {
+  ComponentStatus probe() const override {
     char text[MPI_MAX_LIBRARY_VERSION_STRING] = {};
     int length = 0;
     check(MPI_Get_library_version(text, &length), "MPI_Get_library_version");

@@ -3,7 +3,6 @@
 #include <fmt/core.h>
 
 #include <climits>
-#include <cstdio>
 #include <future>
 
 namespace plait::mpi {
@@ -52,11 +51,9 @@ MpiWorld::MpiWorld(const exec::WorldOptions& options)
 MpiWorld::~MpiWorld() {
   if (link_->close()) {
     thread_.join();
-    return;
+  } else {
+    thread_.detach();  // MPI waits for a process that will never come.
   }
-  std::fprintf(stderr, "plait: process %d timed out in finalising MPI, waiting for the other processes\n",
-               link_->rank());
-  thread_.detach();
 }
 
 void MpiWorld::run(std::string_view purpose, std::function<void(Requests&)> post) {

@@ -19,6 +19,7 @@ class MpiWorld : public exec::World {
   int32_t size() const override { return link_->size(); }
   std::vector<std::vector<std::byte>> allGather(std::span<const std::byte> mine, std::string_view purpose) override;
   void broadcast(std::span<std::byte> bytes, int32_t root, std::string_view purpose) override;
+  void setTimeout(double seconds) override { link_->setTimeout(seconds); }
   void abandon() noexcept override;
 
   /// For one back end, whose process r holds the devices from `r * devicesPerProcess` on.

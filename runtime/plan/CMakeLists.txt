@@ -1,7 +1,5 @@
-find_package(ZLIB REQUIRED)
-
 plait_library(plait_plan
-  SOURCES access.cpp cuda_launch.cpp evaluator.cpp extent.cpp file.cpp listing.cpp pieces.cpp references.cpp
+  SOURCES access.cpp evaluator.cpp extent.cpp file.cpp listing.cpp pieces.cpp references.cpp
           routing.cpp summary.cpp topology.cpp
           verify/communication.cpp verify/instructions.cpp verify/memory.cpp verify/pieces.cpp
           verify/program.cpp verify/structure.cpp verify/usage.cpp verify/verify.cpp

@@ -1,5 +1,8 @@
-// The plan file's layout: each structure's fields in order, for reading and writing alike. Any change here needs a new
-// `kFormatVersion`, and a way to read the old one.
+// The plan file's layout: each structure's fields in order, for reading and writing alike.
+//
+// Only append, and older plans stay readable: an enumerator to its enum, an operation to `Operation`, and a field to
+// its structure, with a default that means what older plans did. Any other change needs a new `kFormatVersion`, and a
+// way to read the old one.
 #pragma once
 
 #include <cstdint>
@@ -47,6 +50,9 @@ PLAIT_FIELDS(Node, opcode, kind, a, b, c, immediate);
 PLAIT_FIELDS(Store, mode, node, operand, accumulate);
 PLAIT_FIELDS(ProgramOperand, dtype, axes);
 PLAIT_FIELDS(Program, rank, operands, nodes, stores);
+PLAIT_LAST(CudaLaunch::Grid, Sweep);
+PLAIT_FIELDS(CudaLaunch, grid, threads, sharedBytes, cluster, stashBytes, tile, unitsPerTeam, columnsPerBlock,
+             recordBytes, columnSums, totals, fields, moving);
 PLAIT_FIELDS(CudaKernel, source, launch);
 
 PLAIT_LAST(Accumulate, Always);
@@ -73,10 +79,9 @@ PLAIT_LAST(Initializer::Kind, Values);
 PLAIT_LAST(State::Role, Constant);
 PLAIT_LAST(Control::Kind, TotalSteps);
 PLAIT_LAST(Output::Role, Fault);
-PLAIT_LAST(Fragment::Phase, Update);
 PLAIT_LAST(Action::Kind, Transfer);
 PLAIT_FIELDS(Size, name, bound, batch);
-PLAIT_FIELDS(Group, replicas, shards, devices);
+PLAIT_FIELDS(Group, replicas, shards, devices, layers);
 PLAIT_FIELDS(Slot, group, bytes, perChunk);
 PLAIT_FIELDS(DeviceClass, devices, stateBytes, addresses);
 PLAIT_FIELDS(Range, start, count);
@@ -89,17 +94,20 @@ PLAIT_FIELDS(Control, kind, address);
 PLAIT_FIELDS(Output, role, name, shape, piece);
 PLAIT_FIELDS(Gradient, parameter, piece);
 PLAIT_FIELDS(Requirement, lhs, rhs, message);
-PLAIT_FIELDS(Fragment, name, group, phase, instructions);
+PLAIT_FIELDS(Fragment, name, group, phases, instructions);
 PLAIT_FIELDS(Transfer::Side, address, range);
 PLAIT_FIELDS(Transfer, source, destination, pairReplicas, pairShards, label);
 PLAIT_FIELDS(Action, kind, index, chunk);
 PLAIT_FIELDS(ByteRange, start, bytes);
 PLAIT_FIELDS(DeviceSchedule::Step, action, after);
 PLAIT_FIELDS(DeviceSchedule, steps, inputs, outputs, arenaBytes);
-PLAIT_FIELDS(Entry, name, trains, learningRate, needsTotalSteps, inputs, controls, outputs, requirements, fragments,
-             transfers, actions, schedules, gradients);
-PLAIT_FIELDS(Plan, name, strategy, precision, deviceCount, chunks, modelInputs, sizes, extents, groups, groupLayers,
-             classes, slots, states, programs, cudaKernels, entries, warnings, cluster);
+PLAIT_FIELDS(Entry, name, trains, learningRate, inputs, controls, outputs, requirements, fragments, transfers, actions,
+             schedules, gradients);
+PLAIT_FIELDS(Plan, name, strategy, precision, deviceCount, chunks, modelInputs, sizes, extents, groups, classes, slots,
+             states, programs, cudaKernels, entries, warnings, cluster, compiler);
+
+// The enums that are sorted by kind invite an insertion, which would change the meaning of older plans.
+static_assert(static_cast<int>(Opcode::RowMax) == 30 && static_cast<int>(ExtentNode::Kind::Max) == 7);
 
 #undef PLAIT_FIELDS
 #undef PLAIT_LAST

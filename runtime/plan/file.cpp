@@ -1,9 +1,9 @@
 // The header is a signature (8 bytes), the version (4), the CRC-32 of the body (4) and the body's length (8), little-
-// endian. In the body, integers are LEB128 (zigzag if signed), and a list is its length and then its elements.
+// endian. In the body, integers are LEB128 (zigzag if signed), a list is its length and then its elements, and a
+// structure likewise its fields.
 #include "runtime/plan/file.h"
 
 #include <fmt/core.h>
-#include <zlib.h>
 
 #include <array>
 #include <bit>
@@ -13,6 +13,7 @@
 
 #include "plait/error.h"
 #include "runtime/plan/fields.h"
+#include "support/crc32.h"
 #include "support/text.h"
 
 namespace plait::plan {
@@ -32,10 +33,6 @@ struct Header {
 template <class T>
 concept Enum = std::is_enum_v<T>;
 
-uint32_t checksumOf(std::span<const std::byte> bytes) {
-  return static_cast<uint32_t>(crc32_z(0, reinterpret_cast<const Bytef*>(bytes.data()), bytes.size()));
-}
-
 class Writer {
  public:
   explicit Writer(std::vector<std::byte>& bytes) : bytes_(bytes) {}
@@ -49,12 +46,21 @@ class Writer {
       number(value);
     }
   }
-  void write(Enum auto value) { number(static_cast<uint64_t>(value)); }
+  template <Enum T>
+  void write(T value) {
+    if (value > kLast<T>) throw InternalError("an enumerator is missing from runtime/plan/fields.h");
+    number(static_cast<uint64_t>(value));
+  }
+  void write(Extent extent) { number(static_cast<uint64_t>(extent)); }
   void write(double value) { number(__builtin_bswap64(std::bit_cast<uint64_t>(value))); }  // Round values are short.
   void write(const ExtentTable& table) { write(table.nodes()); }
   void write(const Structure auto& value) {
-    std::apply([&](const auto&... fields) { (write(fields), ...); },
-               Fields<std::remove_cvref_t<decltype(value)>>::of(value));
+    std::apply(
+        [&](const auto&... fields) {
+          number(sizeof...(fields));
+          (write(fields), ...);
+        },
+        Fields<std::remove_cvref_t<decltype(value)>>::of(value));
   }
   void write(const std::string& text) {
     number(text.size());
@@ -100,7 +106,7 @@ class Reader {
   }
   template <Enum T>
   void read(T& value) {
-    value = static_cast<T>(number(static_cast<uint64_t>(kLast<T>)));
+    value = static_cast<T>(known(static_cast<uint64_t>(kLast<T>)));
   }
   void read(Extent& extent) { extent = static_cast<Extent>(number(UINT32_MAX)); }
   void read(double& value) { value = std::bit_cast<double>(__builtin_bswap64(number(UINT64_MAX))); }
@@ -113,7 +119,13 @@ class Reader {
   }
   template <Structure T>
   void read(T& value) {
-    std::apply([&](auto&... fields) { (read(fields), ...); }, Fields<T>::of(value));
+    std::apply(
+        [&](auto&... fields) {
+          // Those that an older plan lacks keep their defaults.
+          uint64_t count = known(sizeof...(fields));
+          ((count > 0 ? (--count, read(fields)) : void()), ...);
+        },
+        Fields<T>::of(value));
   }
   void read(std::string& text) {
     const size_t count = length();
@@ -131,7 +143,7 @@ class Reader {
   }
   void read(Operation& operation) {
     constexpr size_t kCount = std::variant_size_v<Operation>;
-    const uint64_t which = number(kCount - 1);
+    const uint64_t which = known(kCount - 1);
     [&]<size_t... Index>(std::index_sequence<Index...>) {
       ((which == Index ? read(operation.emplace<Index>()) : void()), ...);
     }(std::make_index_sequence<kCount>());
@@ -159,6 +171,13 @@ class Reader {
     fail("a number does not end");
   }
 
+  /// A number that later releases may raise.
+  [[gnu::noinline]] uint64_t known(uint64_t highest) {
+    const uint64_t value = number(UINT64_MAX);
+    if (value <= highest) return value;
+    throw InputError(printable(name_) + ": the plan was made by a later Plait; compile it again, or upgrade Plait");
+  }
+
   /// Every element takes a byte, which bounds what a wrong length can allocate.
   size_t length() {
     const uint64_t count = number(UINT64_MAX);
@@ -176,14 +195,17 @@ std::vector<std::byte> serialize(const Plan& plan) {
   std::vector<std::byte> bytes(sizeof(Header));
   Writer(bytes).write(plan);
   const auto body = std::span(bytes).subspan(sizeof(Header));
-  const Header header{.checksum = checksumOf(body), .bodyBytes = body.size()};
+  const Header header{.checksum = crc32Of(body), .bodyBytes = body.size()};
   std::memcpy(bytes.data(), &header, sizeof header);
   return bytes;
 }
 
-uint32_t checksum(const Plan& plan) {
+uint32_t checksum(Plan plan) {
+  plan.warnings.clear();
+  plan.cluster.clear();
+  plan.compiler.clear();
   const std::vector<std::byte> bytes = serialize(plan);
-  return checksumOf(std::span(bytes).subspan(sizeof(Header)));
+  return crc32Of(std::span(bytes).subspan(sizeof(Header)));
 }
 
 bool hasPlanSignature(std::span<const std::byte> bytes) {
@@ -206,7 +228,7 @@ Plan deserialize(std::span<const std::byte> bytes, const std::string& name) {
     throw error(fmt::format("the plan is damaged: found {} bytes after its header, expected {}", body.size(),
                             header.bodyBytes));
   }
-  if (checksumOf(body) != header.checksum) throw error("the plan is damaged: its checksum does not match");
+  if (crc32Of(body) != header.checksum) throw error("the plan is damaged: its checksum does not match");
   Plan plan;
   Reader reader(body, name);
   reader.read(plan);

@@ -14,8 +14,8 @@ namespace plait::plan {
 /// Equal plans give equal bytes.
 std::vector<std::byte> serialize(const Plan& plan);
 
-/// That of the plan's file.
-uint32_t checksum(const Plan& plan);
+/// Of what the plan does. It leaves out what is only for people, such as warnings, which name files as they were typed.
+uint32_t checksum(Plan plan);
 
 /// Throws InputError, which starts with `name`, if the bytes are no plan, are damaged or have another version. The
 /// result must pass `verify` before it is used.

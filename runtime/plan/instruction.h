@@ -147,6 +147,20 @@ struct Collective {
   std::vector<Item> items;  ///< A bucket: its items, of any dtypes, travel together.
 };
 
+constexpr const char* nameOf(Collective::Kind kind) {
+  switch (kind) {
+    case Collective::Kind::AllReduce: return "all-reduce";
+    case Collective::Kind::AllGather: return "all-gather";
+    case Collective::Kind::ReduceScatter: break;
+  }
+  return "reduce-scatter";
+}
+
+/// "all-reduce over shards"
+inline std::string titleOf(const Collective& op) {
+  return std::string(nameOf(op.kind)) + (op.axis == Axis::Replica ? " over replicas" : " over shards");
+}
+
 /// A device's queues. Each runs its work in order, beside the others.
 enum class Stream : uint8_t { Compute, Side, Shard, Replica, Transfer };
 constexpr int kStreamCount = 5;

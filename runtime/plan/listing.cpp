@@ -23,15 +23,6 @@ std::string numbersText(std::span<const int32_t> numbers) {
 }
 
 /// "0-3, 8"
-std::string devicesText(std::span<const int32_t> devices) {
-  std::vector<std::string> stretches;
-  for (size_t first = 0, last = 0; first < devices.size(); first = ++last) {
-    while (last + 1 < devices.size() && devices[last + 1] == devices[last] + 1) ++last;
-    stretches.push_back(std::to_string(devices[first]) + (last > first ? fmt::format("-{}", devices[last]) : ""));
-  }
-  return join(stretches, std::identity());
-}
-
 std::string extentText(const Plan& plan, Extent extent, int depth = 0) {
   constexpr int kDeepest = 4;
   const ExtentNode& node = plan.extents[extent];
@@ -41,7 +32,8 @@ std::string extentText(const Plan& plan, Extent extent, int depth = 0) {
   if (depth == kDeepest) return "...";
   const std::string lhs = extentText(plan, node.lhs, depth + 1);
   const std::string rhs = extentText(plan, node.rhs, depth + 1);
-  if (node.kind >= Kind::Min) return fmt::format("{}({}, {})", node.kind == Kind::Min ? "min" : "max", lhs, rhs);
+  if (node.kind == Kind::Min || node.kind == Kind::Max)
+    return fmt::format("{}({}, {})", node.kind == Kind::Min ? "min" : "max", lhs, rhs);
   const std::string text = lhs + (node.kind == Kind::Add ? "+" : node.kind == Kind::Mul ? "*" : "/") + rhs;
   return depth == 0 ? text : "(" + text + ")";
 }
@@ -79,16 +71,14 @@ std::string describe(const Scan& op, const ExtentValues& values) {
 std::string describe(const Collective& op, const ExtentValues& values) {
   int64_t bytes = 0;
   for (const Collective::Item& item : op.items) bytes += values[item.count] * byteWidth(item.input.dtype);
-  return fmt::format("{}{} {} over {}",
-                     std::array{"all-reduce", "all-gather", "reduce-scatter"}[static_cast<int>(op.kind)],
-                     op.reduction == Collective::Reduction::Max ? " max" : "", formatBytes(bytes),
-                     op.axis == Axis::Replica ? "replicas" : "shards");
+  return fmt::format("{}{} {} over {}", nameOf(op.kind), op.reduction == Collective::Reduction::Max ? " max" : "",
+                     formatBytes(bytes), op.axis == Axis::Replica ? "replicas" : "shards");
 }
 
 std::string fragmentListing(const Plan& plan, const Fragment& fragment, const ExtentValues& values) {
   const Group& group = plan.groups[fragment.group];
   std::string text = fmt::format("{} on devices {} ({} x {} replicas by shards)\n", printable(fragment.name),
-                                 devicesText(group.devices), group.replicas, group.shards);
+                                 formatRuns(group.devices), group.replicas, group.shards);
   for (int index = 0; const Instruction& instruction : fragment.instructions) {
     text += fmt::format("  {:>4} {:<8} {:<44} {}{}{}\n", index++, streamName(instruction.stream),
                         std::visit([&](const auto& op) { return describe(op, values); }, instruction.operation),
@@ -139,8 +129,8 @@ std::string listing(const Plan& plan, const Entry& entry) {
   for (int index = 0; const Transfer& transfer : entry.transfers) {
     const Address& source = transfer.source.address;
     text += fmt::format("t{}: {} from devices {} to {}, {} from the first\n", index++, printable(transfer.label),
-                        devicesText(groupOf(plan, source).devices),
-                        devicesText(groupOf(plan, transfer.destination.address).devices),
+                        formatRuns(groupOf(plan, source).devices),
+                        formatRuns(groupOf(plan, transfer.destination.address).devices),
                         formatBytes(values[transfer.source.range.count] * byteWidth(source.dtype)));
   }
   const auto stepText = [&](const DeviceSchedule::Step& step) {
@@ -149,7 +139,7 @@ std::string listing(const Plan& plan, const Entry& entry) {
                        plan.chunks > 1 ? fmt::format(".{}", action.chunk) : "");
   };
   for (size_t index = 0; const DeviceSchedule& schedule : entry.schedules) {
-    text += fmt::format("order on devices {}: {}\n", devicesText(plan.classes[index++].devices),
+    text += fmt::format("order on devices {}: {}\n", formatRuns(plan.classes[index++].devices),
                         schedule.steps.empty() ? "idle" : join(schedule.steps, stepText, " "));
   }
   return text;

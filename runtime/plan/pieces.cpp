@@ -6,23 +6,15 @@
 #include <set>
 
 #include "plait/error.h"
+#include "support/product.h"
 
 namespace plait::plan {
-namespace {
-
-constexpr int64_t kMostElements = int64_t{1} << 56;
-
-}  // namespace
 
 int64_t countOf(std::span<const int64_t> shape) {
-  int64_t count = 1;  // Without the zeros, so that no product of some of the extents overflows.
-  for (const int64_t extent : shape) {
-    if (extent < 0) throw InputError(fmt::format("a tensor has the negative extent {}", extent));
-    if (__builtin_mul_overflow(count, std::max<int64_t>(extent, 1), &count) || count > kMostElements) {
-      throw InputError("a tensor has more than 2^56 elements");
-    }
-  }
-  return std::ranges::count(shape, 0) == 0 ? count : 0;
+  if (const std::optional<int64_t> count = checkedProduct(shape)) return *count;
+  const int64_t least = std::ranges::min(shape);
+  throw InputError(least < 0 ? fmt::format("a tensor has the negative extent {}", least)
+                             : "a tensor has more than 2^56 elements");
 }
 
 Selection::Selection(const Piece& piece, std::span<const int64_t> shape, Coordinates at, Evaluator& evaluate) {
@@ -102,7 +94,7 @@ std::vector<Part> Locator::parts(const Piece& piece, std::span<const int64_t> sh
       Selection selection(piece, shape, at, evaluate_);
       if (selection.size() == 0) continue;
       const int64_t elements = evaluate_(address.offset, at);
-      if (elements < -kMostElements || elements > kMostElements) throw InputError("an offset is beyond 2^56 elements");
+      if (elements < -kMaxElements || elements > kMaxElements) throw InputError("an offset is beyond 2^56 elements");
       const int64_t slotOffset = address.base + elements * byteWidth(address.dtype);
       const int64_t slotStart = topology_->layoutOf(device).addresses[address.slot][chunk];
       result.push_back({device, slotOffset, slotStart + slotOffset, address.dtype, std::move(selection)});

@@ -12,11 +12,6 @@
 
 namespace plait::plan {
 
-/// Whether the state is saved with the model.
-inline bool isWeight(const State& state) {
-  return state.role == State::Role::Parameter || state.role == State::Role::Buffer;
-}
-
 /// Elements that follow each other both in the whole tensor and in a device's memory.
 struct Run {
   int64_t whole = 0;

@@ -4,6 +4,7 @@
 // out per entry, and holds nothing between calls.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -28,6 +29,7 @@ struct Group {
   int32_t replicas = 1;
   int32_t shards = 1;
   std::vector<int32_t> devices;
+  std::vector<std::string> layers;  ///< Their paths, for people.
 };
 
 /// Memory on every device of one group.
@@ -83,6 +85,9 @@ struct State {
   Initializer initializer;
   /// The first is the one to read. The host writes them all: the others are copies in other groups, or in bf16.
   std::vector<Piece> copies;
+
+  /// Whether it is saved with the model.
+  bool isWeight() const { return role == Role::Parameter || role == Role::Buffer; }
 };
 
 /// The values that an integer input may hold: 0 to `limit` - 1, or `ignored`. The host checks them before a call.
@@ -90,6 +95,8 @@ struct IndexLimit {
   int64_t limit = 0;
   std::optional<int64_t> ignored;
   std::string layer;
+
+  bool allows(int64_t value) const { return (value >= 0 && value < limit) || value == ignored; }
 };
 
 /// One of the model's inputs that an entry needs.
@@ -149,10 +156,14 @@ struct Requirement {
 /// streams start no earlier, and have ended when it ends.
 struct Fragment {
   enum class Phase : uint8_t { Forward, Backward, WeightGradient, Update };
+  static constexpr uint32_t bitOf(Phase phase) { return 1U << static_cast<int>(phase); }
+
   std::string name;
   int32_t group = 0;
-  Phase phase = Phase::Forward;  ///< Its first, where it holds several.
+  uint32_t phases = bitOf(Phase::Forward);
   std::vector<Instruction> instructions;
+
+  bool has(Phase phase) const { return (phases & bitOf(phase)) != 0; }
 };
 
 /// Moves a tensor between two groups, on the transfer stream. Each side holds `range` of its elements, densely from
@@ -200,7 +211,6 @@ struct Entry {
   std::string name;
   bool trains = false;
   double learningRate = 0;
-  bool needsTotalSteps = false;
   std::vector<Input> inputs;  ///< In the model's order.
   std::vector<Control> controls;
   std::vector<Output> outputs;
@@ -211,6 +221,8 @@ struct Entry {
   std::vector<Action> actions;
   std::vector<DeviceSchedule> schedules;  ///< As `Plan::classes`.
   std::vector<Gradient> gradients;
+
+  bool needsTotalSteps() const { return std::ranges::count(controls, Control::Kind::TotalSteps, &Control::kind) > 0; }
 };
 
 struct Plan {
@@ -223,15 +235,16 @@ struct Plan {
   std::vector<Size> sizes;
   ExtentTable extents;
   std::vector<Group> groups;
-  std::vector<std::vector<std::string>> groupLayers;  ///< The paths of each group's layers, for people.
-  std::vector<DeviceClass> classes;                   ///< Every device is in one, idle devices too.
+  std::vector<DeviceClass> classes;  ///< Every device is in one, idle devices too.
   std::vector<Slot> slots;
   std::vector<State> states;
   std::vector<Program> programs;
   std::vector<CudaKernel> cudaKernels;
   std::vector<Entry> entries;
+  // These are for people and tools. They do not change what the plan does.
   std::vector<std::string> warnings;
-  std::string cluster;  ///< The text of the cluster file that it was compiled for, or nothing. The runtime ignores it.
+  std::string cluster;   ///< The text of the cluster file that it was compiled for, or nothing.
+  std::string compiler;  ///< The version of Plait that made it.
 };
 
 }  // namespace plait::plan

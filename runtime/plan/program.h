@@ -2,8 +2,9 @@
 //
 // A program runs at every point of a box of `rank` axes. The last axis counts *columns*, and the others together
 // count *rows*. Arithmetic is f32 or i64 whatever the operands store: bf16 is widened when loaded and rounded to
-// nearest even when stored. NaN and infinity behave as in IEEE 754. In a bf16 plan, a kernel whose elements all
-// go to bf16 may take `Tanh` and `Erf` to 11 bits, and multiply by a reciprocal for `Div`.
+// nearest even when stored. NaN and infinity behave as in IEEE 754. In a bf16 plan, a kernel that loads or stores bf16
+// elements, and stores no other elements, may take `Exp`, `Tanh`, `Sigmoid` and `Erf` to 11 bits, and multiply by a
+// reciprocal for `Div`.
 #pragma once
 
 #include <compare>
@@ -58,6 +59,9 @@ enum class Opcode : uint8_t {
 };
 
 enum class ValueKind : uint8_t { Float, Int };
+
+constexpr ValueKind kindOf(DType dtype) { return dtype == DType::I64 ? ValueKind::Int : ValueKind::Float; }
+constexpr bool isRowReduction(Opcode opcode) { return opcode == Opcode::RowSum || opcode == Opcode::RowMax; }
 
 /// One SSA value. `a`, `b` and `c` are earlier nodes, or -1 where the opcode takes fewer.
 struct Node {

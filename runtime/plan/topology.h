@@ -1,4 +1,4 @@
-// Where each device stands in a plan's classes and groups.
+// Where each device stands in a plan's classes and groups, and what it needs there.
 #pragma once
 
 #include <cstdint>
@@ -29,6 +29,9 @@ inline int32_t instanceCount(const Plan& plan, const Address& address) {
 /// The coordinates of the members of a collective on `axis`, by rank, given those of one member.
 std::vector<Coordinates> membersAlong(const Group& group, Axis axis, Coordinates member);
 
+/// The devices of each of the group's collectives on `axis`, by rank.
+std::vector<std::vector<int32_t>> linesAlong(const Group& group, Axis axis);
+
 /// Every size at its bound: a full batch.
 std::vector<int64_t> sizeBounds(const Plan& plan);
 
@@ -42,7 +45,7 @@ struct Needs {
   int64_t outputBytes = 0;
 };
 
-/// No names stand for all entries.
+/// An empty list stands for all entries.
 Needs needsOf(const Plan& plan, int32_t device, std::span<const std::string> entries);
 
 /// The plan must outlive it.

@@ -40,7 +40,7 @@ def test_version_and_doctor() -> None:
         (["train", MODEL, "--steps", "1e3"], "--steps is '1e3', expected a whole number"),
         (["train", MODEL, "--lr", "nan"], "--lr is 'nan'"),
         (["train", MODEL, "--steps", 1, "--epochs", 1], "excludes"),
-        (["train", MODEL, "--save-every", 1], "--save"),
+        (["train", MODEL, "--save-every", 1], "requires --save"),
         (["train", MODEL, *DATA, "--eval-every", 1], "need --eval-data"),
         (["train", MODEL, *DATA, "--entry", "predict"], "has no optimizer"),
         (["train", MODEL, *DATA, "--log", "no/log"], "no/log: error: cannot write"),
@@ -84,7 +84,7 @@ def test_a_plan_is_its_model_compiled() -> None:
     plait("compile", "--recompute", *SPLIT, "-o", "plan")
     assert plait("inspect", "plan") == plait("inspect", *SPLIT, "--recompute")
     assert "--dp is for a model" in refusal("inspect", "plan", "--dp", 2)
-    assert "cut" in refusal("inspect", write("cut", Path("plan").read_bytes()[:-9]))
+    assert "the plan is damaged" in refusal("inspect", write("cut", Path("plan").read_bytes()[:-9]))
 
 
 def test_metrics_weigh_labels_and_rows_and_outputs_are_joined_or_stacked() -> None:

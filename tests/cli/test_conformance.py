@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from harness import ROOT, Json, Tensors, attempt, load, plait, read_log, refusal
+from harness import ROOT, Json, Tensors, load, plait, read_log, refusal
 
 FOLDER = ROOT / "tests/conformance/cases"
 CASES = {path.parent.name: json.loads(path.read_text()) for path in sorted(FOLDER.glob("*/case.json"))}
@@ -82,10 +82,7 @@ class Case:
 def test_plan(name: str, plan: str) -> None:
     case = Case(name)
     about = case.spec["plans"][plan]
-    done = attempt("compile", *case.model(plan), "-o", "plan")
-    if done.returncode == 2 and any(f"'{layer}'" in done.stderr for layer in about.get("may_refuse", [])):
-        return
-    assert done.returncode == 0, done.stderr
+    plait("compile", *case.model(plan), "-o", "plan")
     devices = case.devices("plan")
     assert len(devices) == about["devices"]
     for key, share in about.get("largest_share", {}).items():

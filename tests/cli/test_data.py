@@ -111,6 +111,12 @@ def test_csv_without_a_header_gives_one_input() -> None:
     assert_clean("--data", "x.txt", "--data", "label=label.csv")
 
 
+@pytest.mark.parametrize("row", ["NA,NA,NA", "$1,$2,$3"])
+def test_a_first_row_without_numbers_is_not_taken_for_the_header(row: str) -> None:
+    data = write("x.csv", f"a,b,c\n{row}\n1,2,3\n4,5,6\n")
+    assert "x.csv:2: error: column 1 ('a') holds" in refusal("run", echo_model({"x": INPUTS["x"]}), "--data", data)
+
+
 def test_csv_keeps_large_integers_exact() -> None:
     got = echo("--data", write("data.csv", f"a,b,c,label\n1,2,3,{2**62 + 1}\n"))
     assert got["label"].tolist() == [2**62 + 1]

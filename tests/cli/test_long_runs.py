@@ -33,7 +33,7 @@ def test_fifty_kills_change_no_bit() -> None:
     assert [line["step"] for line in log] == list(range(1, len(log) + 1))
     assert sorted(path.name for path in Path().iterdir()) == ["log", "s"]
 
-    run[-1] = len(log)
+    run[run.index("--save-every") + 1] = len(log)
     with training(*run, "--save", "at-{step}", "--log", "unbroken") as process:
         wait_for_lines("unbroken", len(log) + 1, process)
     assert read_log("unbroken")[: len(log)] == log

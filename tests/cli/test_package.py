@@ -23,6 +23,11 @@ def output(*words: object, **environment: str) -> str:
     return done.stdout
 
 
+def private_exports(library: Path) -> list[str]:
+    symbols = output("nm", "--dynamic", "--defined-only", "--demangle", "--just-symbols", library).splitlines()
+    return [name for name in symbols if not re.match(r"(.* for )?plait::(hub::)?(?![a-z]+::)", name)]
+
+
 @pytest.fixture(scope="module")
 def prefix(tmp_path_factory: pytest.TempPathFactory) -> Path:
     folder = tmp_path_factory.mktemp("package")
@@ -55,12 +60,20 @@ def test_a_program_of_version_1_builds_with_pkg_config(prefix: Path) -> None:
     assert float(loss) == pytest.approx(read_log(str(v1 / "log.jsonl"))[3]["loss"], rel=1e-4)
 
 
+def test_a_program_of_version_1s_compiler_builds_with_pkg_config(prefix: Path) -> None:
+    v1 = ROOT / "tests/compatibility/v1"
+    libraries = prefix / CACHE["CMAKE_INSTALL_LIBDIR"]
+    flags = output("pkg-config", "--cflags", "--libs", "plait-compiler", PKG_CONFIG_PATH=str(libraries / "pkgconfig"))
+    output("c++", "-std=c++20", v1 / "compiler.cpp", *flags.split(), "-o", "program")
+    assert output("./program", v1, LD_LIBRARY_PATH=str(libraries)) == "train\n"
+    assert private_exports(libraries / "libplait_compiler.so") == []
+
+
 def test_the_runtime_is_small_and_exports_only_its_api(prefix: Path) -> None:
     library = prefix / CACHE["CMAKE_INSTALL_LIBDIR"] / "libplait_runtime.so"
     assert library.stat().st_size < 5 * MEBIBYTE
     assert not re.search("LLVM|MLIR|cuda|mpi", "".join(re.findall(r"(\S+) =>", output("ldd", library))))
-    symbols = output("nm", "--dynamic", "--defined-only", "--demangle", "--just-symbols", library).splitlines()
-    assert [name for name in symbols if not re.match(r"(.* for )?plait::(?![a-z]+::)", name)] == []
+    assert private_exports(library) == []
 
 
 def test_the_installed_command_finds_its_modules(prefix: Path) -> None:

@@ -76,6 +76,7 @@ def test_modules_get_groups_of_their_own() -> None:
     # The encoder has much work and few weights, and the head the reverse.
     encoder = [{"op": "linear", "out_features": 256}, {"op": "relu"}] * 4 + [{"op": "mean", "dim": 1}]
     layers: list[Json] = [
+        # A name that looks like a pattern must survive in the strategy file.
         {"name": "en{1..2}coder", "op": "encoder", "in": "x"},
         {"name": "head", "op": "linear", "out_features": 1000000},
         {"name": "loss", "op": "cross_entropy", "in": ["head", "y"]},

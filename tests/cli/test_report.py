@@ -54,6 +54,7 @@ def test_the_page_agrees_with_the_summary():
     data = page_data("plan.html")
     for device in devices:
         assert sum(sent for source, _, sent in data["between"] if source == device["id"]) == device["sent_bytes"]
+    assert "forward and backward" in data["words"]
     for kind in data["classes"]:
         fixed = kind["parameters"] + kind["optimizer"] + kind["inputs"]
         fullest = fixed + max(map(sum, zip(kind["gradients"], kind["activations"], strict=True)))

@@ -84,7 +84,28 @@ TEST(Plans, NormsAndActivationsAreOneKernelEachWay) {
   EXPECT_THAT(labels(plan, "h.1.ln_2"),
               ElementsAre("h.1.mid + h.1.ln_2: reduction", "h.1.ln_2 + h.1.mid + h.1.proj: reduction (backward)"));
   EXPECT_THAT(labels(plan, "h.1.act"), ElementsAre("h.1.act: elementwise", "h.1.act + h.1.up: reduction (backward)"));
-  EXPECT_THAT(labels(plan, ": copy"), IsEmpty());
+  EXPECT_THAT(labels(plan, "copy"), IsEmpty());
+}
+
+// The tests below look for these words, so they must be the ones that the compiler uses.
+TEST(Plans, CopiesAreLabelled) {
+  const std::string model = R"({"plait": 1, "sizes": {"batch": 8}, "inputs": {"x": {"shape": ["batch", 4, 3]}},
+    "layers": [{"name": "y", "op": "cumsum", "dim": 1}, {"name": "turned", "op": "transpose", "dim0": 1, "dim1": 2}],
+    "entries": {"run": {"outputs": ["y", "turned"]}}})";
+  EXPECT_THAT(labels(planOf(model), "copy"), testing::Not(IsEmpty()));
+}
+
+TEST(Plans, WarnOfARuleThatEarlierOnesHide) {
+  const std::string rules = R"({"plait": 1, "place": [{"layers": "*", "devices": 0}, {"layers": "h", "devices": 1}]})";
+  EXPECT_THAT(planOf(languageModel(kGptBlock), {Source::fromText(rules, "s.json")}).warnings,
+              ElementsAre(testing::StartsWith("s.json:1:55: warning: this rule places no layer")));
+}
+
+TEST(Plans, WarnOfALossThatNoGradientLeaves) {
+  const std::string model = R"({"plait": 1, "sizes": {"batch": 8}, "inputs": {"x": {"shape": ["batch", 4]}},
+    "layers": [{"op": "linear", "out_features": 2}, {"op": "detach"}, {"name": "loss", "op": "mean"}],
+    "entries": {"train": {"loss": "loss", "optimizer": {"type": "sgd", "lr": 1}}}})";
+  EXPECT_THAT(planOf(model).warnings, ElementsAre(testing::HasSubstr("this entry trains nothing")));
 }
 
 TEST(Plans, LayersShareTheirPrograms) {
@@ -116,8 +137,8 @@ TEST(Plans, SiblingProjectionsAndRopeCopyNothing) {
               ElementsAre("h.0.q: product", "h.0.q: product (backward)", "h.0.q: product (weight gradient)"));
   EXPECT_THAT(labels(plan, "h.0.q_turned"),
               ElementsAre("h.0.q_turned: elementwise", "h.0.q_turned: elementwise (backward)"));
-  EXPECT_THAT(labels(plan, ": copy"), IsEmpty());
-  EXPECT_THAT(labels(plan, ": accumulate"), IsEmpty());
+  EXPECT_THAT(labels(plan, "copy"), IsEmpty());
+  EXPECT_THAT(labels(plan, "accumulate"), IsEmpty());
 }
 
 TEST(Plans, SequenceParallelismTransposesNothingInABlock) {

@@ -20,6 +20,19 @@ std::string resultType(const std::string& members) {
   return text.substr(start, text.find('>', start) - start);
 }
 
+TEST(Layers, ACallMayGiveAVariableSizeAnotherValue) {
+  const std::string module = R"("m": {"inputs": ["a"], "layers": [{"op": "reshape", "shape": ["batch", "seq", -1]}]})";
+  EXPECT_THAT(importText(modelWith(R"({"name": "y", "op": "m", "in": "x", "sizes": {"seq": 2}})", module)),
+              HasSubstr("[batch, 2, 4] f32"));
+}
+
+TEST(Layers, CannotTakeTheNamesOfAnOptimizersStates) {
+  const std::string layers = R"({"name": "t/updates", "op": "parameter", "shape": [1]}, {"name": "y", "op": "sum"})";
+  const std::string entry = R"(: {"loss": "y", "optimizer": {"type": "sgd", "lr": 1}})";
+  EXPECT_THAT(importError(modelWith(layers, "", R"("t")" + entry)), HasSubstr("names that start with 't/'"));
+  EXPECT_THAT(importError(modelWith(layers, "", R"("a/b")" + entry)), HasSubstr("cannot hold '/'"));
+}
+
 TEST(Layers, GiveTheirShapesAndTypes) {
   for (const Case& item : std::vector<Case>{
            {R"("op": "add", "in": ["ids", 1])", "[batch, seq] i64"},

@@ -26,10 +26,17 @@ TEST(Strategy, ListsDevicesReplicaByReplica) {
   EXPECT_THAT(text, HasSubstr(R"(instance = "h.2", kind = "rms_norm", path = "h.2.norm", scopes = ["h", "h.2"])"));
 }
 
-TEST(Strategy, WarnsOfARuleThatEarlierOnesHide) {
-  EXPECT_THAT(importText(repeatedModel(),
-                         withFile(R"("place": [{"layers": "*", "devices": 0}, {"layers": "y", "devices": 1}])")),
-              HasSubstr("s.json:1:55: warning: this rule places no layer"));
+TEST(Strategy, VirtualStagesChangeOnlyTheDefaultSchedule) {
+  const StrategyFlags flags{.pp = 2, .virtualStages = 2, .microbatches = 2};
+  EXPECT_THAT(importText(repeatedModel(), {.flags = flags}), HasSubstr("(interleaved)"));
+  EXPECT_THAT(importText(repeatedModel(), withFile(R"("schedule": "gpipe")", flags)), HasSubstr("(gpipe)"));
+}
+
+TEST(Strategy, DropsSettingsThatHaveNothingToActOn) {
+  const std::string text =
+      importText(repeatedModel(), {.flags = {.virtualStages = 2, .zero = 2, .sequenceParallel = true}});
+  EXPECT_THAT(text, HasSubstr(R"(summary = "one device")"));
+  EXPECT_THAT(text, HasSubstr("warning: ZeRO has no effect without replicas"));
 }
 
 TEST(Strategy, RefusesBadFiles) {

@@ -1,15 +1,15 @@
 // What needs no PyTorch. tests/python compares the arithmetic with `transformers`.
-#include "tools/hub/hub.h"
+#include "plait/hub.h"
 
 #include <fmt/core.h>
 #include <gmock/gmock.h>
 
 #include <filesystem>
 
+#include "compiler/hub/weights.h"
 #include "ir/frontend/parameters.h"
 #include "support/json_field.h"
 #include "tests/support/refusal.h"
-#include "tools/hub/weights.h"
 
 namespace plait::hub {
 namespace {
@@ -103,6 +103,28 @@ TEST_F(Hub, ANewHeadIsInitialisedAndRecognisedOnTheWayBack) {
   const json::Value config = json::parseFile(root + "/back/config.json");
   EXPECT_EQ(json::Field(config).required("architectures").list()[0].string(), "BertForSequenceClassification");
   EXPECT_EQ(json::Field(config).required("num_labels").integer(), 3);
+}
+
+TEST_F(Hub, TheLossFollowsTheProblemType) {
+  const auto lossFor = [&](const std::string& problem, const ImportOptions& options = {}) {
+    configure("bert", fmt::format(R"(, "architectures": ["BertForSequenceClassification"], "num_labels": 2,
+                                     "problem_type": "{}")",
+                                  problem));
+    importFolder(folder, out, options);
+    const json::Value model = json::parseFile(out + "/model.json");
+    const json::Field root(model);
+    const std::vector<json::Field> layers = root.required("layers").list();
+    const auto loss = std::ranges::find_if(
+        layers, [](const json::Field& layer) { return layer.required("name").string() == "loss"; });
+    return fmt::format("{} of rank {}", loss->required("op").string(),
+                       root.required("inputs").required("labels").required("shape").list().size());
+  };
+  EXPECT_EQ(lossFor("single_label_classification"), "cross_entropy of rank 1");
+  EXPECT_EQ(lossFor("regression"), "mse_loss of rank 2");
+  EXPECT_EQ(lossFor("multi_label_classification"), "bce_with_logits of rank 2");
+  EXPECT_EQ(lossFor("multi_label_classification", {.labels = 1}), "mse_loss of rank 1");
+  EXPECT_THAT(importFolder(folder, out, {.labels = 2}).warnings, testing::Contains(HasSubstr("an export will keep")));
+  EXPECT_THAT(importError({.head = "token-classification", .labels = 1}), HasSubstr("at least 2 labels"));
 }
 
 TEST_F(Hub, RefusesSettingsThatChangeTheArithmetic) {

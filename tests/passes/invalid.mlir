@@ -201,3 +201,163 @@ plait.group {devices = array<i32: 0, 1, 2>, shards = 2 : i32}
 
 // expected-error @+1 {{needs actions that are pairs}}
 plait.entry "e" attributes {actions = array<i32: 0, 0>} { plait.limit {input = "x", limit = 1} }
+
+// -----
+
+%a = plait.input {name = "x"} : !plait.tensor<[2] f32>
+// expected-error @+1 {{an operand that has `dim`}}
+%r = plait.softmax %a {dim = 1 : i32} : (!plait.tensor<[2] f32>) -> (!plait.tensor<[2] f32>)
+
+// -----
+
+%a = plait.input {name = "x"} : !plait.tensor<[2] f32>
+// expected-error @+1 {{of its result's shape}}
+%r = plait.detach %a : (!plait.tensor<[2] f32>) -> (!plait.tensor<[3] f32>)
+
+// -----
+
+%a = plait.input {name = "x"} : !plait.tensor<[2] f32>
+// expected-error @+1 {{needs a term}}
+%r = plait.cotangent %a : (!plait.tensor<[2] f32>) -> (!plait.tensor<[2] f32>)
+
+// -----
+
+%a = plait.input {name = "x"} : !plait.tensor<[2] f32>
+%b = plait.input {name = "x"} : !plait.tensor<[3] f32>
+// expected-error @+1 {{of its result's shape}}
+%r = plait.cotangent %a, %b : (!plait.tensor<[2] f32>, !plait.tensor<[3] f32>) -> (!plait.tensor<[2] f32>)
+
+// -----
+
+%a = plait.input {name = "x"} : !plait.tensor<[2] f32>
+// expected-error @+1 {{a body that takes and yields}}
+%r = plait.sweep %a {parts = 1 : i32, scalars = 1 : i32} : (!plait.tensor<[2] f32>) -> (!plait.tensor<[2] f32>) {
+^bb0(%x0: !plait.tensor<[] f32>):
+  plait.yield %x0 : !plait.tensor<[] f32>
+}
+
+// -----
+
+%a = plait.input {name = "x"} : !plait.tensor<[2] f32>
+// expected-error @+1 {{a tuple of operands for each part}}
+%r = plait.sweep %a {parts = 2 : i32, scalars = 0 : i32} : (!plait.tensor<[2] f32>) -> (!plait.tensor<[2] f32>) {
+^bb0(%x0: !plait.tensor<[] f32>):
+  plait.yield %x0 : !plait.tensor<[] f32>
+}
+
+// -----
+
+%a = plait.input {name = "x"} : !plait.tensor<[2] f32>
+%b = plait.input {name = "x"} : !plait.tensor<[3] f32>
+// expected-error @+1 {{one shape within a tuple}}
+%r = plait.sweep %a, %b {parts = 1 : i32, scalars = 0 : i32} : (!plait.tensor<[2] f32>, !plait.tensor<[3] f32>) -> (!plait.tensor<[2] f32>) {
+^bb0(%x0: !plait.tensor<[] f32>, %x1: !plait.tensor<[] f32>):
+  plait.yield %x0 : !plait.tensor<[] f32>
+}
+
+// -----
+
+%a = plait.input {name = "x"} : !plait.tensor<[2] f32>
+// expected-error @+1 {{the results that it yields}}
+%r:2 = plait.sweep %a {parts = 1 : i32, scalars = 0 : i32} : (!plait.tensor<[2] f32>) -> (!plait.tensor<[2] f32>, !plait.tensor<[2] f32>) {
+^bb0(%x0: !plait.tensor<[] f32>):
+  plait.yield %x0 : !plait.tensor<[] f32>
+}
+
+// -----
+
+%a = plait.input {name = "x"} : !plait.tensor<[2] f32>
+// expected-error @+1 {{a body that takes its operands}}
+%r = plait.fused "" %a {box = !plait.tensor<[2] f32>} : (!plait.tensor<[2] f32>) -> (!plait.tensor<[2] f32>) {
+^bb0(%x0: !plait.tensor<[] f32>):
+  plait.yield %x0 : !plait.tensor<[] f32>
+}
+
+// -----
+
+%a = plait.input {name = "x"} : !plait.tensor<[] f32>
+// expected-error @+1 {{a `column_axis` in its box}}
+%r = plait.fused "" %a {box = !plait.tensor<[2] f32>, column_axis = 1 : i32} : (!plait.tensor<[] f32>) -> (!plait.tensor<[] f32>) {
+^bb0(%x0: !plait.tensor<[] f32>):
+  plait.yield %x0 : !plait.tensor<[] f32>
+}
+
+// -----
+
+%a = plait.input {name = "x"} : !plait.tensor<[2, 3] f32>
+%b = plait.input {name = "x"} : !plait.tensor<[2] i64>
+// expected-error @+1 {{a matrix from outside its kernel}}
+%r = plait.lookup %a, %b : (!plait.tensor<[2, 3] f32>, !plait.tensor<[2] i64>) -> (!plait.tensor<[2, 3] f32>)
+
+// -----
+
+%a = plait.input {name = "x"} : !plait.tensor<[2] f32>
+// expected-error @+1 {{to follow a product}}
+%r = plait.epilogue %a : (!plait.tensor<[2] f32>) -> (!plait.tensor<[2] f32>)
+
+// -----
+
+%a = plait.input {name = "x"} : !plait.tensor<[2, 3] f32>
+%b = plait.input {name = "x"} : !plait.tensor<[3] f32>
+%p = plait.contract "mk", "nk" -> "mn" %a, %a : (!plait.tensor<[2, 3] f32>, !plait.tensor<[2, 3] f32>) -> (!plait.tensor<[2, 2] f32>)
+// expected-error @+1 {{a bias of its result's dtype}}
+%r = plait.epilogue %p, %b : (!plait.tensor<[2, 2] f32>, !plait.tensor<[3] f32>) -> (!plait.tensor<[2, 2] f32>)
+
+// -----
+
+%a = plait.input {name = "x"} : !plait.tensor<[2] f32>
+%b = plait.input {name = "x"} : !plait.tensor<[2] f32>
+// expected-error @+1 {{to follow a term}}
+%r = plait.add_onto %a, %b : (!plait.tensor<[2] f32>, !plait.tensor<[2] f32>) -> (!plait.tensor<[2] f32>)
+
+// -----
+
+%a = plait.input {name = "x"} : !plait.tensor<[2] f32>
+// expected-error @+1 {{a result of its operand's dtype}}
+%r = plait.transfer %a {source_group = 0 : i32, label = "", source_start = #plait.extent<0>, destination_start = #plait.extent<0>} : (!plait.tensor<[2] f32>) -> (!plait.tensor<[2] bf16>)
+
+// -----
+
+%a = plait.input {name = "x"} : !plait.tensor<[2] f32>
+// expected-error @+1 {{an operand that has `dim`}}
+%r = plait.collect %a {dim = 1 : i32, start = #plait.extent<0>} : (!plait.tensor<[2] f32>) -> (!plait.tensor<[2] f32>)
+
+// -----
+
+%a = plait.input {name = "x"} : !plait.tensor<[2] f32>
+// expected-error @+1 {{a result for each operand}}
+%r:2 = plait.collective allreduce shards %a : (!plait.tensor<[2] f32>) -> (!plait.tensor<[2] f32>, !plait.tensor<[2] f32>)
+
+// -----
+
+// expected-error @+1 {{to yield its results}}
+%r = plait.fragment "" attributes {wave = 0 : i32} { plait.yield } : !plait.tensor<[2] f32>
+
+// -----
+
+%a = plait.input {name = "x"} : !plait.tensor<[2] f32>
+plait.fragment "" attributes {site = #plait.site<"a" stage 1 group 1>, wave = 0 : i32} {
+  // expected-error @+1 {{operands of its fragment's group}}
+  %r = plait.detach %a : (!plait.tensor<[2] f32>) -> (!plait.tensor<[2] f32>)
+  plait.yield
+}
+
+// -----
+
+// expected-error @+1 {{whole replicas}}
+plait.rule {layers = ["a"], devices = array<i32: 0, 1, 2>, shards = 2 : i32}
+
+// -----
+
+%a = plait.input {name = "x"} : !plait.tensor<[1, 2, 4] f32>
+%b = plait.input {name = "x"} : !plait.tensor<[2, 2, 4] f32>
+// expected-error @+1 {{queries and a result of one shape}}
+%r:2 = plait.attention %a, %b, %b {head_size = 4, heads_per_kv = 1, first_head = #plait.extent<0>} : (!plait.tensor<[1, 2, 4] f32>, !plait.tensor<[2, 2, 4] f32>, !plait.tensor<[2, 2, 4] f32>) -> (!plait.tensor<[1, 2, 4] f32>, !plait.tensor<[1, 1, 2] f32>)
+
+// -----
+
+%a = plait.input {name = "x"} : !plait.tensor<[1, 2, 4] f32>
+%b = plait.input {name = "x"} : !plait.tensor<[1, 1, 2] f32>
+%c = plait.input {name = "x"} : !plait.tensor<[2, 3] f32>
+// expected-error @+1 {{queries and a result of one shape}}
+%r:3 = plait.attention_grad %a, %a, %a, %c, %b, %a {head_size = 4, heads_per_kv = 1, first_head = #plait.extent<0>} : (!plait.tensor<[1, 2, 4] f32>, !plait.tensor<[1, 2, 4] f32>, !plait.tensor<[1, 2, 4] f32>, !plait.tensor<[2, 3] f32>, !plait.tensor<[1, 1, 2] f32>, !plait.tensor<[1, 2, 4] f32>) -> (!plait.tensor<[1, 2, 4] f32>, !plait.tensor<[1, 2, 4] f32>, !plait.tensor<[1, 2, 4] f32>)

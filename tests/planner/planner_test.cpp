@@ -4,12 +4,12 @@
 
 #include <span>
 
-#include "codegen/sketch.h"
+#include "codegen/build.h"
+#include "compiler/calibration/fit.h"
+#include "compiler/simulator/costs.h"
+#include "compiler/simulator/processor.h"
+#include "compiler/simulator/simulate.h"
 #include "tests/support/refusal.h"
-#include "tools/planner/calibrate.h"
-#include "tools/simulator/costs.h"
-#include "tools/simulator/processor.h"
-#include "tools/simulator/simulate.h"
 
 namespace plait::sim {
 namespace {
@@ -32,6 +32,8 @@ constexpr const char* kChain = R"({
 /// Of the chain's 24 products, at 1 TFLOP/s.
 constexpr double kChainSeconds = 24 * 2.0 * 2048 * 1024 * 1024 / 1e12;
 constexpr double kChainWeightBytes = 8 * 4.0 * 1024 * 1024;
+
+Cluster parseCluster(const std::string& text, const std::string& name) { return loadCluster({name, text}); }
 
 /// Only products take time.
 Cluster idealCluster() {
@@ -130,7 +132,7 @@ TEST(Simulator, KnowsWhichDevicesShareANode) {
 
 TEST(Simulator, AccountsForAllOfEachDevicesTime) {
   const Simulation simulation =
-      simulateChain({.flags = {.dp = 2, .tp = 2, .pp = 2, .microbatches = 3}}, loadCluster("dgx-h100"));
+      simulateChain({.flags = {.dp = 2, .tp = 2, .pp = 2, .microbatches = 3}}, loadCluster({"dgx-h100"}));
   ASSERT_EQ(simulation.tracks.size(), 2);
   for (const Track& track : simulation.tracks) {
     EXPECT_NEAR(track.computeSeconds + track.communicationSeconds + track.idleSeconds, simulation.seconds, 1e-9);
@@ -159,7 +161,7 @@ TEST(Costs, CollectivesTakeTheFasterOfRingAndTree) {
 }
 
 TEST(Costs, SmallWorkIsLessEfficient) {
-  Cluster cluster = loadCluster("dgx-h100");
+  Cluster cluster = loadCluster({"dgx-h100"});
   const CostModel model(cluster);
   const auto tflops = [&](double m, double n, double k) {
     const Product product{1, m, n, k, plan::Precision::BF16, 2};
@@ -185,7 +187,7 @@ TEST(Processor, IsSlowerWhileItsDeviceCommunicates) {
 }
 
 TEST(Cluster, AFileChangesOnlyWhatItNames) {
-  Cluster expected = loadCluster("dgx-a100-80gb");
+  Cluster expected = loadCluster({"dgx-a100-80gb"});
   expected.name = "c.json";
   expected.fusedAttention = false;
   expected.inNode.latencyUs = 7;
@@ -205,24 +207,24 @@ TEST(Cluster, RefusesMistakes) {
               HasSubstr("'in_node.gb_per_second' is 0"));
   EXPECT_THAT(message(R"("base": "dgx-h100", "reserved_gb": 80)"), HasSubstr("less than 'memory_gb'"));
   EXPECT_THAT(message(R"("memory_gb": 40)"), HasSubstr("devices_per_node"));
-  EXPECT_THAT(refusal([] { loadCluster("dgx-a100"); }), HasSubstr("'dgx-a100-80gb'"));
+  EXPECT_THAT(refusal([] { loadCluster({"dgx-a100"}); }), HasSubstr("'dgx-a100-80gb'"));
 }
 
 TEST(Calibration, FindsTheClusterThatGaveTheTimes) {
-  Cluster hidden = loadCluster("dgx-a100-80gb");
+  Cluster hidden = loadCluster({"dgx-a100-80gb"});
   hidden.devicesPerNode = 4;
   hidden.cacheGbPerSecond = 1.7 * hidden.memoryGbPerSecond;
   hidden.concurrentMemory = 2;
   hidden.concurrentArithmetic = 3;
   hidden.interference = 0.4;
-  planner::Bench bench{loadCluster("dgx-h100"), /*gpu=*/true, /*shared=*/true};
+  calibration::Bench bench{loadCluster({"dgx-h100"}), /*gpu=*/true, /*shared=*/true};
   bench.known.devicesPerNode = hidden.devicesPerNode;
   bench.known.multiprocessors = hidden.multiprocessors;
   bench.known.cacheMb = hidden.cacheMb;
   bench.measure = [&](const Plan& plan) {
     return simulate(plan.contents(), plan.contents().entries[0], hidden).seconds;
   };
-  const planner::Calibration found = planner::calibrate(bench);
+  const calibration::Fit found = calibration::fit(bench);
   for (const auto& [probe, measured, predicted] : found.readings) EXPECT_NEAR(predicted / measured, 1, 0.01) << probe;
   for (double Cluster::* property :
        {&Cluster::bf16Tflops, &Cluster::tf32Tflops, &Cluster::f32Tflops, &Cluster::attentionTflops,

@@ -5,6 +5,7 @@
 #include <initializer_list>
 #include <string_view>
 
+#include "support/hash.h"
 #include "support/philox.h"
 
 namespace plait::testing {
@@ -12,7 +13,7 @@ namespace plait::testing {
 /// Each purpose has its own sequence, so that leaving one out changes no other.
 class Dice {
  public:
-  Dice(uint64_t seed, std::string_view purpose) : seed_(seed), stream_(philoxStream(purpose)) {}
+  Dice(uint64_t seed, std::string_view purpose) : seed_(seed), stream_(hashOf(purpose)) {}
 
   int64_t below(int64_t limit) { return next() % limit; }
   /// Both ends included.

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "support/hash.h"
 #include "tests/property/random_layers.h"
 #include "tests/property/trial.h"
 
@@ -67,7 +68,7 @@ TEST(Gradients, MatchFiniteDifferences) {
     if (layer.op == std::string("detach")) continue;
     int checked = 0;
     for (uint64_t seed = 0; seed < 100 && checked < kModelsPerOp; ++seed) {
-      std::string trial = trialOfOp(seed + philoxStream(layer.op) % 1000, layer.op);
+      std::string trial = trialOfOp(seed + hashOf(layer.op) % 1000, layer.op);
       if (trial.empty()) continue;
       EXPECT_NO_THROW(checkGradients(trial)) << trial;
       ++checked;

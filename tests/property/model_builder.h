@@ -55,7 +55,7 @@ class ModelBuilder {
   /// Starts a few layers that belong together, named after `step`.
   void begin(uint64_t seed, const std::string& step);
 
-  /// Its name tells `randomBatch` what to fill it with: "x", "ids", "mask" or "label".
+  /// Its name tells `Batch` what to fill it with: "x", "ids", "mask" or "label".
   Value input(const std::string& role, const Axes& shape, int64_t limit = 0);
   /// `attributes` are JSON members. An operand that is not a value's name is a number.
   Value layer(const std::string& op, const std::vector<Value>& operands, Axes shape, const std::string& attributes = "",

@@ -133,6 +133,9 @@ def many_ops(x: Tensor, ids: Tensor) -> dict[str, Tensor]:
         "compared": torch.stack(
             [ids < 1, ids <= 1, ids > 1, ids >= 1, ~((ids != 1) | (ids == 0)), ids.bool() & (ids < 2)], 1
         ).long(),
+        "not numbers": torch.stack([x.log() > 0, x.log() < 0, x.log() >= 0, x / 0 <= x / 0], 1).long(),
+        "large": torch.where(ids > 0, ids + 2**24, ids) - 2**24 * (ids > 0).long(),
+        "one key": F.scaled_dot_product_attention(heads, heads, heads, torch.tensor([[True, False, False]])),
         "chosen": torch.where(x > 0, x.exp(), 0.5),
         "integers": (ids.cumsum(1) * 3 - 1 + (x[..., 0] * 5).long()).sum(1, keepdim=True),
         "pieces": torch.cat([*x.chunk(3, -1)[::-1], x[:, :, 1:-1], torch.stack(x.unbind(2)[:2], 2)], -1),

@@ -84,7 +84,7 @@ TEST(Pattern, CoversWhatIsInsideAMatch) {
   EXPECT_FALSE(Pattern("attn").covers("h.1.attn"));
   EXPECT_TRUE(Pattern("*.bias").covers("h.1.attn.bias"));
   EXPECT_FALSE(Pattern("").covers("h"));
-  EXPECT_EQ(Pattern("h.*").outermostMatch("h.12.attn.proj"), "h.12");
+  EXPECT_TRUE(Pattern("h.*").covers("h.12.attn.proj"));
 }
 
 TEST(Pattern, MatchesIntegersInARange) {

@@ -25,6 +25,7 @@ STRATEGIES = [
     "--pp 4 --microbatches 8",
     "--pp 4 --microbatches 8 --schedule zero-bubble",
 ]
+# The largest relative errors that pass, and how far the pick may lag. Beyond them the exit status is 1.
 WHOLE_LIMIT, PARTITION_LIMIT, PICK_LIMIT = 0.10, 0.15, 0.05
 
 
@@ -40,7 +41,7 @@ class Result:
         return self.predicted_seconds / self.measured_seconds - 1
 
 
-class Session:
+class Comparison:
     def __init__(self, program: Path, folder: Path, run_options: list[str], sizes: list[str]) -> None:
         self.program, self.folder, self.run_options = program, folder, run_options
         self.compile_options = ["--precision", "bf16", *(f"--set={size}" for size in sizes)]
@@ -103,10 +104,14 @@ def main() -> int:
     add_program_option(parser)
     options = parser.parse_args()
     options.folder.mkdir(parents=True, exist_ok=True)
-    session = Session(options.plait, options.folder, ["--backend", options.backend], options.set)
+    comparison = Comparison(options.plait, options.folder, ["--backend", options.backend], options.set)
     print("| plan | measured | predicted | error | measured memory | `peak_bytes` |\n" + "| --- " * 6 + "|")
-    whole = options.only == "partitions" or session.whole()
-    partitions = options.only == "whole" or session.partitions(PARTITIONS if options.backend == "cuda" else [])
+    whole = options.only == "partitions" or comparison.whole()
+    partitions = options.only == "whole" or comparison.partitions(PARTITIONS if options.backend == "cuda" else [])
+    if not whole:
+        print(f"A prediction for the whole GPU is off by more than {WHOLE_LIMIT:.0%}.")
+    if not partitions:
+        print(f"One for partitions is off by more than {PARTITION_LIMIT:.0%}, or the pick lags by {PICK_LIMIT:.0%}.")
     return 0 if whole and partitions else 1
 
 

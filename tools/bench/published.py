@@ -16,6 +16,7 @@ from workloads import add_program_option, model_path, run_plait
 
 # Megatron's attention was not fused: the scores went through memory.
 CLUSTER = {"plait": 1, "base": "dgx-a100-80gb", "fused_attention": False}
+# The largest relative errors that pass. Beyond them the exit status is 1.
 MEAN_LIMIT, WORST_LIMIT = 0.06, 0.12
 
 
@@ -73,6 +74,7 @@ def main() -> int:
                 row = f"{published:.2f} s | {predicted:.2f} s | {predicted / published - 1:+.1%}"
                 print(f"| {model.name} | {what} | {row} |", flush=True)
     print(f"\nMean error {statistics.mean(errors):.1%}, worst {max(errors):.1%}.")
+    print(f"The limits are {MEAN_LIMIT:.0%} and {WORST_LIMIT:.0%}.")
     return 0 if statistics.mean(errors) <= MEAN_LIMIT and max(errors) <= WORST_LIMIT else 1
 
 

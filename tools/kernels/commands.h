@@ -12,11 +12,18 @@ namespace plait::kernels {
 
 /// An instruction that stands for all of an entry that run one kernel on one shape.
 struct Use {
-  const plan::Instruction* instruction = nullptr;
+  size_t fragment = 0;
+  size_t index = 0;
   int64_t count = 0;
+
+  /// Also in a copy of the entry with other kernels.
+  const plan::Instruction& in(const plan::Entry& entry) const { return entry.fragments[fragment].instructions[index]; }
 };
 
 std::vector<Use> usesOf(const plan::Entry& entry);
+
+/// Throws InputError unless it is a number that is not negative.
+int64_t parseNumber(std::string_view text);
 
 /// From "flatThreads=512,prefetch=0"; "default" changes nothing. Throws InputError.
 codegen::CudaTuning parseTuning(const std::string& text);

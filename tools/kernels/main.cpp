@@ -1,16 +1,13 @@
 // Shows, compiles and times the CUDA kernels of plans.
 #include <fmt/core.h>
 
-#include <algorithm>
-#include <charconv>
-#include <map>
-
 #include "codegen/cuda/generate.h"
 #include "plait/error.h"
-#include "runtime/io/atomic_file.h"
-#include "runtime/io/mapped_file.h"
 #include "runtime/plan/file.h"
 #include "runtime/plan/verify.h"
+#include "support/bytes.h"
+#include "support/io/atomic_file.h"
+#include "support/io/mapped_file.h"
 #include "support/text.h"
 #include "tools/kernels/commands.h"
 
@@ -24,15 +21,6 @@ constexpr const char* kUsage = R"(usage:
   plait-kernels retune PLAN TUNING OUT      write the plan with its kernels generated again
 A TUNING is 'default', or members of codegen/cuda/tuning.h as in 'flatThreads=512,prefetch=0'.)";
 
-int64_t parseNumber(std::string_view text) {
-  int64_t number = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
-  if (error != std::errc() || end != text.data() + text.size() || number < 0) {
-    throw InputError(fmt::format("found {}, expected a number that is not negative", quote(text)));
-  }
-  return number;
-}
-
 plan::Plan readPlan(const std::string& path) {
   plan::Plan plan = plan::deserialize(io::MappedFile::open(path)->bytes(), path);
   plan::verify(plan);
@@ -42,10 +30,10 @@ plan::Plan readPlan(const std::string& path) {
 void printSources(const plan::Plan& plan) {
   for (const plan::Entry& entry : plan.entries) {
     for (const Use& use : usesOf(entry)) {
-      const auto* kernel = std::get_if<plan::Kernel>(&use.instruction->operation);
+      const auto* kernel = std::get_if<plan::Kernel>(&use.in(entry).operation);
       if (!kernel) continue;
       fmt::print("// Kernel {}, used {} times in {}, first by {}.\n{}\n", kernel->cudaKernel, use.count,
-                 quote(entry.name), quote(use.instruction->label), plan.cudaKernels.at(kernel->cudaKernel).source);
+                 quote(entry.name), quote(use.in(entry).label), plan.cudaKernels.at(kernel->cudaKernel).source);
     }
   }
 }
@@ -61,60 +49,10 @@ void run(std::span<const std::string> words) {
   if (words.size() != 4 || words[0] != "retune") throw InputError(kUsage);
   plan::Plan plan = readPlan(words[1]);
   codegen::generateCudaKernels(plan, parseTuning(words[2]));
-  io::AtomicFile file(words[3]);
-  file.append(plan::serialize(plan));
-  file.commit();
+  io::writeFile(words[3], asText(plan::serialize(plan)));
 }
 
 }  // namespace
-
-std::vector<Use> usesOf(const plan::Entry& entry) {
-  std::vector<Use> uses;
-  std::map<std::pair<int32_t, std::vector<plan::Extent>>, size_t> known;
-  for (const plan::Fragment& fragment : entry.fragments) {
-    for (const plan::Instruction& instruction : fragment.instructions) {
-      if (std::holds_alternative<plan::ScatterRows>(instruction.operation)) uses.push_back({&instruction, 1});
-      const auto* kernel = std::get_if<plan::Kernel>(&instruction.operation);
-      if (!kernel) continue;
-      std::vector<plan::Extent> shapes;
-      for (const plan::KernelPart& part : kernel->parts)
-        shapes.insert(shapes.end(), part.shape.begin(), part.shape.end());
-      const auto [place, isNew] = known.try_emplace({kernel->cudaKernel, shapes}, uses.size());
-      if (isNew) uses.push_back({&instruction});
-      ++uses[place->second].count;
-    }
-  }
-  return uses;
-}
-
-codegen::CudaTuning parseTuning(const std::string& text) {
-  using Tuning = codegen::CudaTuning;
-  const std::map<std::string, int64_t Tuning::*> members = {
-      {"flatThreads", &Tuning::flatThreads},       {"flatBytes", &Tuning::flatBytes},
-      {"rowThreads", &Tuning::rowThreads},         {"rowElements", &Tuning::rowElements},
-      {"summingThreads", &Tuning::summingThreads}, {"summingElements", &Tuning::summingElements},
-      {"columnThreads", &Tuning::columnThreads},   {"columnLanes", &Tuning::columnLanes},
-      {"columnBytes", &Tuning::columnBytes},       {"streamThreads", &Tuning::streamThreads},
-      {"stashBytes", &Tuning::stashBytes},         {"smallElements", &Tuning::smallElements}};
-  Tuning tuning;
-  for (size_t start = 0; text != "default" && start <= text.size();) {
-    const size_t end = std::min(text.find(',', start), text.size());
-    const size_t equals = std::min(text.find('=', start), end);
-    const std::string name = text.substr(start, equals - start);
-    const int64_t value = parseNumber(equals < end ? text.substr(equals + 1, end - equals - 1) : "");
-    if (name == "prefetch" || name == "backwards") {
-      (name == "prefetch" ? tuning.prefetch : tuning.backwards) = value != 0;
-    } else if (!members.contains(name)) {
-      throw InputError(fmt::format("{} is no member of codegen/cuda/tuning.h", quote(name)));
-    } else if (value == 0 || (name.ends_with("Threads") && (value % 32 != 0 || value > 1024))) {
-      throw InputError(fmt::format("{} cannot be {}", name, value));
-    } else {
-      tuning.*members.at(name) = value;
-    }
-    start = end + 1;
-  }
-  return tuning;
-}
 
 }  // namespace plait::kernels
 

@@ -8,6 +8,7 @@
 #include "runtime/cuda/kernels/kernels.h"
 #include "runtime/cuda/status.h"
 #include "runtime/plan/access.h"
+#include "runtime/plan/topology.h"
 #include "support/text.h"
 #include "tools/kernels/commands.h"
 
@@ -23,7 +24,9 @@ uint32_t scrambled(uint64_t index) { return (index * 0x9e3779b97f4a7c15) >> 32; 
 /// The kernels under one tuning.
 struct Variant {
   Variant(plan::Plan original, const std::string& tuning)
-      : plan(retuned(std::move(original), tuning)), library(plan, 0), queue(library, multiprocessors()) {}
+      : plan(retuned(std::move(original), tuning)), library(plan, 0, compilers), queue(library, multiprocessors()) {
+    compilers.begin()->second->anticipate(cuda::sourcesOf(plan, {}));
+  }
 
   static plan::Plan retuned(plan::Plan plan, const std::string& tuning) {
     codegen::generateCudaKernels(plan, parseTuning(tuning));
@@ -36,6 +39,7 @@ struct Variant {
   }
 
   plan::Plan plan;
+  cuda::Compilers compilers;
   cuda::KernelLibrary library;
   cuda::KernelQueue queue;
 };
@@ -44,7 +48,7 @@ struct Variant {
 class Bench {
  public:
   explicit Bench(const plan::Plan& plan)
-      : plan_(plan), values_(valuesAtBounds(plan)), frame_(values_, plan.classes[0], 0) {
+      : plan_(plan), values_(plan.extents.evaluate(plan::sizeBounds(plan), {})), frame_(values_, plan.classes[0], 0) {
     // Each half of a word is a bf16 in [0.5, 1), and so the word is such an f32.
     std::vector<uint32_t> pattern(kPatternBytes / 4);
     for (size_t i = 0; i < pattern.size(); ++i) pattern[i] = 0x3f003f00 | (scrambled(i) & 0x007f007f);
@@ -67,7 +71,7 @@ class Bench {
     for (const plan::Access& access : plan::accessesOf(plan_, operation)) {
       const plan::Footprint footprint = plan::footprintOf(access, values_);
       int64_t bytes = footprint.run;
-      for (const plan::Footprint::Stride& axis : footprint.axes) bytes *= axis.bytes > 0 ? axis.count : 1;
+      for (const plan::Footprint::Stride& axis : footprint.axes) bytes *= axis.count;
       moved += footprint.empty() ? 0 : bytes;
       for (const cuda::DeviceMemory& arena : arenas_) {
         fill(arena.get() + frame_.offset(access.address), footprint.end - footprint.start, access.address.dtype);
@@ -101,13 +105,6 @@ class Bench {
   }
 
  private:
-  static plan::ExtentValues valuesAtBounds(const plan::Plan& plan) {
-    std::vector<int64_t> sizes;
-    sizes.reserve(plan.sizes.size());
-    for (const plan::Size& size : plan.sizes) sizes.push_back(size.bound);
-    return plan.extents.evaluate(sizes, {});
-  }
-
   void fill(std::byte* start, int64_t bytes, plan::DType dtype) {
     if (dtype == plan::DType::I64) return cuda::check(cudaMemsetAsync(start, 0, bytes, stream_.get()), "filling");
     for (int64_t done = 0; done < bytes; done += kPatternBytes) {
@@ -133,16 +130,6 @@ class Bench {
   std::vector<cuda::DeviceMemory> arenas_;
 };
 
-/// The same instruction in a copy of the plan.
-const plan::Operation& twinOf(const plan::Instruction* instruction, const plan::Plan& plan, const plan::Plan& copy) {
-  for (size_t fragment = 0;; ++fragment) {
-    const std::vector<plan::Instruction>& instructions = plan.entries[0].fragments.at(fragment).instructions;
-    for (size_t index = 0; index < instructions.size(); ++index) {
-      if (&instructions[index] == instruction) return copy.entries[0].fragments[fragment].instructions[index].operation;
-    }
-  }
-}
-
 }  // namespace
 
 void timeKernels(const plan::Plan& plan, std::span<const std::string> tunings) {
@@ -154,10 +141,10 @@ void timeKernels(const plan::Plan& plan, std::span<const std::string> tunings) {
   Bench bench(plan);
   double total = 0;
   for (const Use& use : usesOf(plan.entries[0])) {
-    if (!bench.holds(use.instruction->operation)) continue;
+    if (!bench.holds(use.in(plan.entries[0]).operation)) continue;
     std::vector<std::string> timed;
     for (size_t index = 0; index < variants.size(); ++index) {
-      const plan::Operation& operation = twinOf(use.instruction, plan, variants[index]->plan);
+      const plan::Operation& operation = use.in(variants[index]->plan.entries[0]).operation;
       const auto* kernel = std::get_if<plan::Kernel>(&operation);
       const std::string source = kernel ? variants[index]->plan.cudaKernels[kernel->cudaKernel].source : "";
       if (std::ranges::count(timed, source) > 0) continue;
@@ -166,9 +153,10 @@ void timeKernels(const plan::Plan& plan, std::span<const std::string> tunings) {
       const double seconds = bench.seconds(*variants[index], operation);
       if (index == 0) total += seconds * use.count;
       fmt::print("{:9.1f} us {:5.0f} GB/s  {}\n", seconds * 1e6, bytes / seconds / 1e9,
-                 index > 0 ? "    " + names[index]
-                           : fmt::format("{} x {} ({})", use.count, printable(use.instruction->label.substr(0, 70)),
-                                         kernel ? fmt::format("kernel {}", kernel->cudaKernel) : "scatter"));
+                 index > 0
+                     ? "    " + names[index]
+                     : fmt::format("{} x {} ({})", use.count, printable(use.in(plan.entries[0]).label.substr(0, 70)),
+                                   kernel ? fmt::format("kernel {}", kernel->cudaKernel) : "scatter"));
     }
   }
   fmt::print("{:9.1f} us in all\n", total * 1e6);

@@ -3,13 +3,11 @@
 #include <algorithm>
 
 #include "support/json.h"
+#include "support/stopwatch.h"
 #include "support/text.h"
 #include "tools/plait/commands.h"
-#include "tools/plait/evaluation.h"
 #include "tools/plait/opening.h"
-#include "tools/plait/progress.h"
 #include "tools/plait/random_batch.h"
-#include "tools/plait/repeater.h"
 #include "tools/plait/trace.h"
 
 namespace plait::cli {
@@ -19,6 +17,35 @@ namespace {
 constexpr double kSampleSeconds = 0.02;
 /// Where a schedule lasts for the run, this keeps the learning rate from reaching 0.
 constexpr int64_t kLongRun = 1'000'000;
+
+/// Repeats an entry as training does: each step copies its batch in and its results out, with the next one submitted.
+class Repeater {
+ public:
+  Repeater(Executor& executor, const EntryInfo& entry, const Batch& batch)
+      : executor_(executor), entry_(entry), batch_(batch) {}
+
+  /// The seconds until `steps` more have ended.
+  double time(int64_t steps) {
+    const Stopwatch clock;
+    for (; steps > 0; --steps) {
+      while (executor_.pending() < kCallsInFlight) executor_.submit(entry_.name, batch_.arguments);
+      skipped_ |= executor_.wait().skipped;
+    }
+    return clock.seconds();
+  }
+
+  void drain() {
+    while (executor_.pending() > 0) executor_.wait();
+  }
+
+  bool skipped() const { return skipped_; }
+
+ private:
+  Executor& executor_;
+  const EntryInfo& entry_;
+  const Batch& batch_;
+  bool skipped_ = false;
+};
 
 struct Measurement {
   double firstStepSeconds = 0;

@@ -149,7 +149,7 @@ void compareEntry(Checker& checker, const Plan& plan, const EntryInfo& entry, co
   }
   if (!shown) {
     throw InputError(
-        fmt::format("error: one device skips every step of {} on this data, so there is no update to compare; "
+        fmt::format("one device skips every step of {} on this data, so there is no update to compare; "
                     "give --data on which the loss is finite",
                     quote(entry.name)));
   }
@@ -197,7 +197,7 @@ int execute(const CheckCommand& command, Console& console) {
                           .seed = parallel.seed(),
                           .entries = command.entries};
   if (!command.run.executor.gpus.empty()) options.gpus = {command.run.executor.gpus[0]};
-  Executor single(Plan::fromBytes(std::as_bytes(std::span(bytes))), options);
+  Executor single(Plan::fromBytes(bytes), options);
   if (!command.run.weights.empty()) single.loadWeights(command.run.weights, command.run.init);
   // Long enough that no schedule has reached a rate of 0.
   for (Executor* executor : {&parallel, &single}) executor->setTotalSteps(std::max<int64_t>(command.steps, 1'000'000));

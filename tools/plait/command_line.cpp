@@ -24,7 +24,7 @@ Number parseNumber(const std::string& option, const std::string& text, Number le
   Number value{};
   const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
   if (error != std::errc() || end != text.data() + text.size() || !(value >= least) || std::isinf(value)) {
-    throw InputError(fmt::format("error: {} is {}, expected {} number of at least {}", option, quote(text),
+    throw InputError(fmt::format("{} is {}, expected {} number of at least {}", option, quote(text),
                                  std::is_integral_v<Number> ? "a whole" : "a", least));
   }
   return value;
@@ -39,7 +39,7 @@ class Section {
                     const std::function<void(const std::string&)>& take) {
     const auto takeAll = [take, name](const CLI::results_t& texts) {
       for (const std::string& text : texts) {
-        if (text.empty()) throw InputError("error: " + name + " is empty");
+        if (text.empty()) throw InputError("" + name + " is empty");
         take(text);
       }
       return true;
@@ -73,8 +73,7 @@ class Section {
     const std::string all = CLI::detail::join(choices, "|");
     return each(name, all.c_str(), help, [=](const std::string& text) {
       if (std::ranges::find(choices, text) == choices.end()) {
-        throw InputError(
-            fmt::format("error: {} is {}, expected {}{}", name, quote(text), all, suggestion(text, choices)));
+        throw InputError(fmt::format("{} is {}, expected {}{}", name, quote(text), all, suggestion(text, choices)));
       }
       take(text);
     });
@@ -101,13 +100,14 @@ void addModelOptions(Section& section, PlanOptions& plan) {
   CompileOptions& compile = plan.compile;
   section.repeated("--set", "NAME=N", "Override one of the model's sizes", [&compile](const std::string& text) {
     const size_t equals = text.rfind('=');
-    if (equals == std::string::npos) throw InputError("error: --set is " + quote(text) + ", expected NAME=N");
+    if (equals == std::string::npos) throw InputError("--set is " + quote(text) + ", expected NAME=N");
     const std::string name = text.substr(0, equals);
     compile.sizes.emplace_back(name, parseNumber("--set " + printable(name), text.substr(equals + 1), kZero));
   });
   section.choice("--precision", {"f32", "tf32", "bf16"}, "Of products and activations (default: f32)",
                  [&compile](const std::string& name) { compile.precision = name; });
-  section.text("--cluster", "NAME", plan.cluster, "To predict times for: dgx-a100-80gb, dgx-h100 or a file");
+  section.each("--cluster", "NAME", "To predict times for: dgx-a100-80gb, dgx-h100 or a file",
+               [&compile](const std::string& name) { compile.cluster = Source{name}; });
 }
 
 void addPlanOptions(CLI::App& app, PlanOptions& plan, bool modelOnly = false) {
@@ -123,7 +123,7 @@ void addPlanOptions(CLI::App& app, PlanOptions& plan, bool modelOnly = false) {
   section.number("--tp", flags.tp, kOne, "Tensor shards");
   section.number("--pp", flags.pp, kOne, "Pipeline stages, cut by cost");
   section.number("--microbatches", flags.microbatches, kOne, "Chunks of the global batch");
-  section.choice("--schedule", {"gpipe", "1f1b", "interleaved", "zero-bubble"}, "The pipeline's order (default: 1f1b)",
+  section.choice("--schedule", {kSchedules.begin(), kSchedules.end()}, "The pipeline's order (default: 1f1b)",
                  [&flags](const std::string& name) { flags.schedule = name; });
   section.number("--virtual-stages", flags.virtualStages, kOne, "Stages on each device, for the interleaved schedule");
   section.number("--zero", flags.zero, kZero,
@@ -330,7 +330,7 @@ void refuseExtras(const CLI::App& parser) {
   const bool top = parser.get_parent() == nullptr;
   const char* what = word.starts_with('-') ? "unknown option" : top ? "unknown command" : "unexpected argument";
   const std::string hint = suggestion(word, known);
-  throw InputError(fmt::format("error: {} {}{}", what, quote(word),
+  throw InputError(fmt::format("{} {}{}", what, quote(word),
                                hint.empty() ? "; see plait " + (top ? "" : parser.get_name() + " ") + "--help" : hint));
 }
 
@@ -370,8 +370,8 @@ Action parseCommandLine(int argc, const char* const* argv) {
     refuseExtras(*command);
     if (!complaint.empty()) complaint += "; see plait " + command->get_name() + " --help";
   }
-  if (!complaint.empty()) throw InputError("error: " + complaint);
-  if (!action) throw InputError("error: expected a command\n\n" + app.help());
+  if (!complaint.empty()) throw InputError("" + complaint);
+  if (!action) throw InputError("expected a command\n\n" + app.help());
   return action;
 }
 

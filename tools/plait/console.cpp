@@ -7,8 +7,9 @@
 #include <cmath>
 #include <cstdio>
 #include <cstdlib>
+#include <utility>
 
-#include "runtime/io/descriptor.h"
+#include "support/io/errors.h"
 
 namespace plait::cli {
 namespace {
@@ -56,20 +57,6 @@ void Console::status(std::string_view line) {
 
 void Console::clearStatus() {
   if (std::exchange(statusShown_, false)) tell(kEraseLine);
-}
-
-std::string formatSeconds(double seconds) {
-  if (seconds < 1e-3) return fmt::format("{:.1f} us", seconds * 1e6);
-  if (seconds < 1) return fmt::format("{:.2f} ms", seconds * 1e3);
-  if (seconds < 60) return fmt::format("{:.1f} s", seconds);
-  const double minutes = std::floor(seconds / 60);
-  if (minutes < 60) return fmt::format("{:.0f} min {:02.0f} s", minutes, std::floor(std::fmod(seconds, 60)));
-  return fmt::format("{:.0f} h {:02.0f} min", std::floor(minutes / 60), std::fmod(minutes, 60));
-}
-
-std::string formatCount(int64_t count, std::string_view noun, std::string_view plural) {
-  if (count != 1 && !plural.empty()) return fmt::format("{} {}", count, plural);
-  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
 }
 
 std::string jsonNumber(double value) {

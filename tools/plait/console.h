@@ -36,12 +36,6 @@ class Console {
   bool statusShown_ = false;
 };
 
-/// "850 us", "12.3 ms", "4.2 s", "3 min 05 s", "2 h 10 min"
-std::string formatSeconds(double seconds);
-
-/// "1 device", "4 devices". `plural` is needed where it is not the noun and an "s".
-std::string formatCount(int64_t count, std::string_view noun, std::string_view plural = "");
-
 /// The shortest JSON text that reads back as the same f32; null where the value is not finite.
 std::string jsonNumber(double value);
 

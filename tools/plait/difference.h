@@ -1,8 +1,6 @@
 // How far a tensor is from the one that a single device computed.
 #pragma once
 
-#include <string>
-
 #include "plait/tensor.h"
 
 namespace plait::cli {

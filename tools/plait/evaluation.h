@@ -11,9 +11,6 @@
 
 namespace plait::cli {
 
-/// With this many calls submitted, the devices have the next one at hand when they finish one.
-constexpr int32_t kCallsInFlight = 3;
-
 /// An entry's scalar outputs, averaged: a mean over labels by the labels that count, any other by rows.
 class Metrics {
  public:

@@ -1,5 +1,5 @@
 // `plait import` and `plait export`.
-#include "tools/hub/hub.h"
+#include "plait/hub.h"
 
 #include "tools/plait/commands.h"
 

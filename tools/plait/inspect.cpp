@@ -3,22 +3,20 @@
 #include <algorithm>
 #include <array>
 
-#include "runtime/io/atomic_file.h"
+#include "plait/inspect.h"
+#include "support/io/atomic_file.h"
 #include "support/json.h"
+#include "support/outline.h"
 #include "support/text.h"
 #include "tools/plait/commands.h"
 #include "tools/plait/opening.h"
 #include "tools/plait/table.h"
 #include "tools/plait/trace.h"
-#include "tools/report/report.h"
-#include "tools/report/wording.h"
 
 namespace plait::cli {
 namespace {
 
 using Rows = std::vector<std::vector<std::string>>;
-
-using report::formatRuns;
 
 std::string formatQuantity(int64_t count) {
   constexpr std::array kPrefixes = {"k", "M", "G", "T", "P", "E"};
@@ -32,7 +30,7 @@ std::string formatQuantity(int64_t count) {
 std::string formatLayers(const std::vector<std::string>& layers) {
   constexpr size_t kMostListed = 6;
   std::string text;
-  for (const std::string& line : report::outline(layers, kMostListed)) text += (text.empty() ? "" : ", ") + line;
+  for (const std::string& line : outline(layers, kMostListed)) text += (text.empty() ? "" : ", ") + line;
   return text;
 }
 
@@ -63,7 +61,7 @@ Rows deviceRows(const std::vector<DeviceSummary>& devices) {
   return rows;
 }
 
-std::string asText(const Plan& plan, const EntryInfo& entry) {
+std::string summarize(const Plan& plan, const EntryInfo& entry) {
   Rows groups{{"devices", "replicas", "shards", "layers"}};
   for (const GroupInfo& group : plan.groups()) {
     if (group.layers.empty()) continue;
@@ -119,32 +117,21 @@ std::string asJson(const Plan& plan, const EntryInfo& entry, std::optional<doubl
 }
 
 std::string describe(const InspectCommand& command, const Plan& plan, const EntryInfo& entry) {
-  const plan::Plan& contents = plan.contents();
-  const plan::Entry& called = *std::ranges::find(contents.entries, entry.name, &plan::Entry::name);
   if (command.format == "listing") return plan.listing(entry.name);
-  if (command.format == "dot") return report::toDot(contents, called);
-
-  // A timeline needs times, so a plan without a cluster is drawn on a usual one.
-  const std::optional<sim::Cluster> given = sim::clusterOf(contents);
-  const sim::Cluster cluster = given ? *given : sim::loadCluster("dgx-h100");
-  const report::Subject subject{contents, called, cluster};
-  if (command.format == "html")
-    return report::toHtml(subject, command.measured.empty() ? std::vector<TraceEvent>() : readTrace(command.measured));
-  if (command.format == "trace")
-    return formatTrace(
-        report::predictedTrace(subject, sim::simulate(contents, called, cluster, sim::Detail::Instructions)));
-  if (command.format == "json")
-    return asJson(plan, entry, given ? std::optional(sim::simulate(contents, called, cluster).seconds) : std::nullopt);
-
-  std::string text = asText(plan, entry);
-  std::vector<std::string> findings = report::findWaste(contents, called);
-  if (given) {
-    const sim::Simulation simulation = sim::simulate(contents, called, cluster);
-    text +=
-        fmt::format("\nPredicted step on {}: {}\n", printable(cluster.name), report::formatSeconds(simulation.seconds));
-    findings = report::findWaste(subject, simulation);
+  if (command.format == "dot") return drawGraph(plan, entry.name);
+  if (command.format == "trace") return formatTrace(predictTrace(plan, entry.name));
+  if (command.format == "html") {
+    return renderReport(plan, entry.name,
+                        command.measured.empty() ? std::vector<TraceEvent>() : readTrace(command.measured));
   }
-  for (const std::string& finding : findings) text += "warning: " + finding + "\n";
+  const Inspection inspection = inspect(plan, entry.name);
+  if (command.format == "json") return asJson(plan, entry, inspection.stepSeconds);
+  std::string text = summarize(plan, entry);
+  if (inspection.stepSeconds) {
+    text += fmt::format("\nPredicted step on {}: {}\n", printable(inspection.cluster),
+                        formatSeconds(*inspection.stepSeconds));
+  }
+  for (const std::string& finding : inspection.findings) text += "warning: " + finding + "\n";
   return text;
 }
 

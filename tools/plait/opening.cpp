@@ -6,10 +6,9 @@
 
 #include <algorithm>
 
-#include "runtime/io/atomic_file.h"
-#include "runtime/plan/file.h"
+#include "support/io/atomic_file.h"
+#include "support/io/errors.h"
 #include "support/text.h"
-#include "tools/plait/planning.h"
 
 namespace plait::cli {
 namespace {
@@ -29,25 +28,34 @@ DataSource parseSource(const std::string& word) {
   return {.path = word.substr(equals + 1), .input = word.substr(0, equals)};
 }
 
+Source modelOf(const PlanOptions& options) {
+  if (Plan::isPlanFile(options.path)) io::refuse(options.path, "found a compiled plan, expected a model file");
+  return Source::fromFile(options.path);
+}
+
+Source clusterOf(const PlanOptions& options) { return options.compile.cluster.value_or(Source{kDefaultCluster}); }
+
 }  // namespace
 
+SearchResult searchStrategies(const PlanOptions& options, const std::string& entry) {
+  return findStrategy(modelOf(options), {.devices = options.devices,
+                                         .cluster = clusterOf(options),
+                                         .sizes = options.compile.sizes,
+                                         .precision = options.compile.precision,
+                                         .entry = entry});
+}
+
 Plan compileModel(const PlanOptions& options, Console& console) {
-  if (Plan::isPlanFile(options.path)) io::refuse(options.path, "found a compiled plan, expected a model file");
   CompileOptions chosen = options.compile;
-  std::string cluster;
-  if (!options.cluster.empty() || options.devices > 0) {
-    cluster = sim::printCluster(sim::loadCluster(options.clusterOrDefault()));
-  }
   if (options.devices > 0) {
-    const planner::Trial best = searchStrategies(options).trials.front();
-    console.note(fmt::format("strategy for {}: {}", printable(options.clusterOrDefault()), best.description));
-    chosen.strategy = Source::fromText(best.file, "the planner's strategy");
+    const StrategyTrial best = searchStrategies(options, "").trials.front();
+    chosen.cluster = clusterOf(options);
+    chosen.strategy = Source::fromText(best.strategy, "the planner's strategy");
+    console.note(fmt::format("strategy for {}: {}", printable(chosen.cluster->name), best.description));
   }
-  const Compiled compiled = compile(Source::fromFile(options.path), chosen);
+  const Compiled compiled = compile(modelOf(options), chosen);
   for (const std::string& warning : compiled.warnings) console.note(warning);
-  plan::Plan contents = plan::deserialize(io::asBytes(compiled.plan), options.path);
-  contents.cluster = std::move(cluster);
-  return Plan(std::move(contents));
+  return Plan::fromBytes(compiled.plan, options.path);
 }
 
 Plan openPlan(const PlanOptions& options, Console& console) {
@@ -62,12 +70,12 @@ const EntryInfo& chooseEntry(const Plan& plan, const std::string& name, bool tra
   if (name.empty()) {
     const auto found = std::ranges::find(plan.entries(), trains, &EntryInfo::trains);
     if (found != plan.entries().end()) return *found;
-    throw InputError(trains ? "error: the model has no entry that trains: give one a 'loss' and an 'optimizer'"
-                            : "error: the model has no entry that evaluates: add one with 'outputs' alone");
+    throw InputError(trains ? "the model has no entry that trains: give one a 'loss' and an 'optimizer'"
+                            : "the model has no entry that evaluates: add one with 'outputs' alone");
   }
   const EntryInfo& entry = plan.entry(name);
   if (entry.trains != trains) {
-    throw InputError(fmt::format("error: entry {} {}", quote(name),
+    throw InputError(fmt::format("entry {} {}", quote(name),
                                  trains ? "has no optimizer, so it cannot train; `plait run` runs it"
                                         : "trains, and here one that evaluates is needed; `plait train` runs it"));
   }
@@ -101,9 +109,10 @@ Executor openExecutor(const Plan& plan, const std::vector<std::string>& entries,
 
 std::vector<std::string> filesRead(const PlanOptions& plan, const RunOptions& run,
                                    const std::vector<DataOptions>& data) {
-  std::vector<std::string> paths{plan.path, plan.cluster, run.weights};
+  std::vector<std::string> paths{plan.path, run.weights};
   if (!run.weights.empty()) paths.push_back(run.weights + "/model.safetensors");
   if (plan.compile.strategy) paths.push_back(plan.compile.strategy->name);
+  if (plan.compile.cluster) paths.push_back(plan.compile.cluster->name);
   for (const DataOptions& options : data) {
     for (const DataSource& source : dataSources(options)) paths.push_back(source.path);
   }

@@ -10,6 +10,9 @@
 
 namespace plait::cli {
 
+/// The planner, for `plait plan` and for `--auto`.
+SearchResult searchStrategies(const PlanOptions& options, const std::string& entry);
+
 /// Prints the compiler's warnings.
 Plan compileModel(const PlanOptions& options, Console& console);
 /// Loads a plan file, or compiles a model.

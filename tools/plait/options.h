@@ -8,7 +8,8 @@
 
 #include "plait/compiler.h"
 #include "plait/executor.h"
-#include "tools/hub/hub.h"
+#include "plait/hub.h"
+#include "plait/planner.h"
 
 namespace plait::cli {
 
@@ -17,10 +18,7 @@ struct PlanOptions {
   std::string path;
   CompileOptions compile;
   std::string compileFlag;  ///< One of the compile options that were given, since a plan file takes none.
-  std::string cluster;
-  int64_t devices = 0;  ///< Not 0: the planner chooses the strategy, on at most this many.
-
-  std::string clusterOrDefault() const { return cluster.empty() ? "dgx-h100" : cluster; }
+  int64_t devices = 0;      ///< Not 0: the planner chooses the strategy, on at most this many.
 };
 
 struct RunOptions {
@@ -98,7 +96,7 @@ struct PlanCommand {
 struct CalibrateCommand {
   RunOptions run;
   std::optional<int64_t> devices;
-  std::string base = "dgx-h100";
+  std::string base = kDefaultCluster;
   std::string output;
 };
 

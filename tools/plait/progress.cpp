@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include "support/text.h"
+
 namespace plait::cli {
 
 bool Progress::advance(int64_t done, int64_t rows) {

@@ -1,21 +1,13 @@
 // How far a long command has come.
 #pragma once
 
-#include <chrono>
 #include <cstdint>
 #include <string>
 
+#include "support/stopwatch.h"
 #include "tools/plait/console.h"
 
 namespace plait::cli {
-
-class Stopwatch {
- public:
-  double seconds() const { return std::chrono::duration<double>(std::chrono::steady_clock::now() - start_).count(); }
-
- private:
-  std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
-};
 
 /// On a terminal, one line that is kept fresh. Elsewhere, as in a job's log, a new line now and then.
 class Progress {

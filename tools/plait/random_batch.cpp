@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "support/hash.h"
 #include "support/philox.h"
 
 namespace plait::cli {
@@ -14,7 +15,7 @@ bool hasPlainBatchAxes(const TensorInfo& input) {
 
 Tensor randomTensor(const TensorInfo& input, Shape shape, uint64_t seed) {
   Tensor tensor(input.dtype, std::move(shape));
-  const uint64_t stream = philoxStream("input/" + input.name);
+  const uint64_t stream = hashOf("input/" + input.name);
   uint64_t index = 0;
   if (input.dtype == DType::F32) {
     for (float& value : tensor.floats()) value = unitInterval(philox(seed, index++, stream)[0]);

@@ -5,18 +5,12 @@
 #include "tools/plait/commands.h"
 #include "tools/plait/evaluation.h"
 #include "tools/plait/opening.h"
-#include "tools/plait/output_file.h"
 
 namespace plait::cli {
 
 int execute(const RunCommand& command, Console& console) {
   const Plan plan = openPlan(command.plan, console);
   const EntryInfo& entry = chooseEntry(plan, command.entry, /*trains=*/false);
-  if (!command.output.empty()) OutputFile::check(entry);
-  const DataSet data(plan, {entry.name}, dataSources(command.data));
-  const std::string& weights = command.run.weights;
-  if (!weights.empty() && isCheckpoint(weights)) data.checkColumnOrder(readCheckpointInfo(weights).position);
-
   std::optional<OutputFile> file;
   EvaluationOptions options{.trace = command.run.trace};
   if (console.leads()) {
@@ -28,6 +22,10 @@ int execute(const RunCommand& command, Console& console) {
       options.consume = [&](const Result& result) { file->add(result); };
     }
   }
+
+  const DataSet data(plan, {entry.name}, dataSources(command.data));
+  const std::string& weights = command.run.weights;
+  if (!weights.empty() && isCheckpoint(weights)) data.checkColumnOrder(readCheckpointInfo(weights).position);
 
   Executor executor = openExecutor(plan, {entry.name}, command.run, console);
   executor.requireSame("the data", data.description());

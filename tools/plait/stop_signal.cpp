@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <ctime>
 
-#include "runtime/io/descriptor.h"
+#include "support/io/errors.h"
 
 namespace plait::cli {
 namespace {

@@ -5,7 +5,7 @@
 #include <cstdint>
 
 #include "plait/executor.h"
-#include "tools/plait/progress.h"
+#include "support/stopwatch.h"
 
 namespace plait::cli {
 

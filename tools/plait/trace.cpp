@@ -5,7 +5,7 @@
 #include <map>
 #include <set>
 
-#include "runtime/io/atomic_file.h"
+#include "support/io/atomic_file.h"
 #include "support/json_field.h"
 
 namespace plait::cli {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "support/io/errors.h"
 #include "support/text.h"
 #include "tools/plait/checkpoint_path.h"
 #include "tools/plait/commands.h"
@@ -30,7 +31,7 @@ struct Evaluation {
 std::optional<Evaluation> openEvaluation(const Plan& plan, const TrainCommand& command) {
   if (command.evalData.empty()) {
     if (command.evalEvery == 0 && command.evalEntry.empty()) return std::nullopt;
-    throw InputError("error: --eval-entry and --eval-every need --eval-data or --eval-tokens");
+    throw InputError("--eval-entry and --eval-every need --eval-data or --eval-tokens");
   }
   const auto usual = [](const EntryInfo& entry) { return entry.name == "evaluate" && !entry.trains; };
   const bool byDefault = command.evalEntry.empty() && std::ranges::any_of(plan.entries(), usual);

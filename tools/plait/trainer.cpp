@@ -17,7 +17,7 @@ int64_t rowsOf(const EntryInfo& entry, const Batch& batch) {
     if (input.shape.empty() || !input.shape[0].batch) continue;
     const auto argument = std::ranges::find(batch.arguments, input.name, &Argument::name);
     if (argument == batch.arguments.end()) continue;
-    return argument->rows.empty() ? argument->tensor.shape[0] : std::ssize(argument->rows);
+    return argument->rows ? std::ssize(*argument->rows) : argument->tensor.shape[0];
   }
   return batch.rows;
 }

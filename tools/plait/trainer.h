@@ -11,7 +11,7 @@
 
 namespace plait::cli {
 
-/// Results are read a call late, so that the devices never wait for the host.
+/// Results are read some calls late, so that the devices never wait for the host.
 class Trainer {
  public:
   Trainer(Executor& executor, std::vector<std::string> entries, int64_t totalSteps, TrainingLog& log, Console& console);

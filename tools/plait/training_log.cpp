@@ -7,8 +7,10 @@
 
 #include <charconv>
 
-#include "runtime/io/atomic_file.h"
-#include "runtime/io/mapped_file.h"
+#include "support/bytes.h"
+#include "support/io/atomic_file.h"
+#include "support/io/errors.h"
+#include "support/io/mapped_file.h"
 #include "support/json.h"
 
 namespace plait::cli {
@@ -31,7 +33,7 @@ TrainingLog::TrainingLog(std::string path, std::optional<int64_t> resumedStep)
 
 int64_t TrainingLog::keptBytes(int64_t lastStep) {
   const std::shared_ptr<const io::MappedFile> file = io::MappedFile::open(path_);
-  const std::string_view text = io::asText(file->bytes());
+  const std::string_view text = asText(file->bytes());
   size_t kept = 0;
   // A line without its end is one that a kill cut short.
   for (size_t end = text.find('\n'); end != std::string_view::npos; kept = end + 1, end = text.find('\n', kept)) {
@@ -68,6 +70,6 @@ void TrainingLog::sync() const {
   if (regular_) file_.sync(path_);
 }
 
-void TrainingLog::append(const std::string& line) { file_.write(io::asBytes(line + "\n"), path_); }
+void TrainingLog::append(const std::string& line) { file_.write(asBytes(line + "\n"), path_); }
 
 }  // namespace plait::cli

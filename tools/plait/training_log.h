@@ -5,7 +5,7 @@
 #include <optional>
 #include <string>
 
-#include "runtime/io/descriptor.h"
+#include "support/io/descriptor.h"
 #include "tools/plait/evaluation.h"
 
 namespace plait::cli {

@@ -49,7 +49,13 @@ class CudnnAttention final : public FusedAttention {
 
   /// False if no engine takes the graph.
   bool compile() {
-    if (graph_.build(handle_.get(), {fe::HeurMode_t::A, fe::HeurMode_t::FALLBACK}).is_bad()) return false;
+    using enum fe::error_code_t;
+    fe::error_t status = graph_.build(handle_.get(), {fe::HeurMode_t::A, fe::HeurMode_t::FALLBACK});
+    // cuDNN has many ways to decline a graph. These are faults instead, which the slower kernels should not hide.
+    for (const auto fault : {CUDA_API_FAILED, HANDLE_ERROR, INVALID_CUDA_DEVICE}) {
+      if (status.get_code() == fault) check(status, "building attention");
+    }
+    if (status.is_bad()) return false;
     check(graph_.get_workspace_size(workspaceBytes_), "sizing attention's workspace");
     return true;
   }

@@ -11,7 +11,7 @@
 
 namespace plait::cuda {
 
-/// The bf16 operands, each [batch, position, head × headSize]. Those from `DOut` on belong to the backward pass.
+/// The bf16 operands, each [batch, position, head × headSize]. Those from `kDOut` on belong to the backward pass.
 enum AttentionOperand : uint8_t { kQ, kK, kV, kOut, kDOut, kDq, kDk, kDv, kAttentionOperands };
 
 struct AttentionShape {

@@ -1,8 +1,8 @@
 # What prepares launches needs no toolkit, so the tests can run it on an emulated GPU anywhere.
 plait_library(plait_cuda_launches
-  SOURCES attention.cpp combine.cpp disk_cache.cpp generated.cpp product.cpp scan.cpp scatter.cpp site.cpp sources.cpp
+  SOURCES attention.cpp bucket.cpp combine.cpp disk_cache.cpp generated.cpp product.cpp scan.cpp scatter.cpp launch_list.cpp sources.cpp
           ../matmul/product.cpp
-  DEPENDS plait_plan plait_io)
+  DEPENDS plait_plan)
 set_target_properties(plait_cuda_launches PROPERTIES UNITY_BUILD ON)
 
 if(NOT PLAIT_CUDA OR NOT CUDAToolkit_FOUND)

@@ -5,6 +5,7 @@
 
 #include "runtime/cuda/kernels/device/arguments.cuh"
 #include "runtime/cuda/kernels/operations.h"
+#include "support/rounding.h"
 
 namespace plait::cuda {
 namespace {
@@ -68,7 +69,7 @@ std::vector<KernelCode> maskKernels(plan::DType dtype) {
   return {attentionKernel("keyBias"), attentionKernel(fmt::format("blindQueries<{}>", deviceType(dtype)))};
 }
 
-void addAttention(Site& site, const plan::Attention& attention, const exec::Frame& frame, std::byte* arena) {
+void addAttention(LaunchList& list, const plan::Attention& attention, const exec::Frame& frame, std::byte* arena) {
   device::AttentionArguments a = argumentsOf(attention, frame, arena);
   const std::vector<KernelCode> kernels =
       attentionKernels(attention.q.address.dtype, a.headSize, attention.gradients.has_value());
@@ -76,26 +77,26 @@ void addAttention(Site& site, const plan::Attention& attention, const exec::Fram
     return a.batch * heads * ceilDiv(positions, kAttentionTile) * ceilDiv(a.headSize, sliceOf(a.headSize));
   };
   if (!attention.gradients) {
-    site.launchWith(kernels[0], blocks(a.queries, a.heads), a);
+    list.launchWith(kernels[0], blocks(a.queries, a.heads), a);
     return;
   }
   const int64_t deltas = a.batch * a.heads * a.queries;
-  a.deltas = reinterpret_cast<float*>(site.scratch(deltas * plan::byteWidth(plan::DType::F32)));
-  site.launchWith(kernels[0], ceilDiv(deltas, kAttentionThreads / 32), a);
-  site.launchWith(kernels[1], blocks(a.queries, a.heads), a);
-  site.launchWith(kernels[2], blocks(a.keys, a.kvHeads), a);
+  a.deltas = reinterpret_cast<float*>(list.scratch(deltas * plan::byteWidth(plan::DType::F32)));
+  list.launchWith(kernels[0], ceilDiv(deltas, kAttentionThreads / 32), a);
+  list.launchWith(kernels[1], blocks(a.queries, a.heads), a);
+  list.launchWith(kernels[2], blocks(a.keys, a.kvHeads), a);
 }
 
-void addKeyBias(Site& site, const plan::Attention& attention, const exec::Frame& frame, std::byte* arena, void* bias,
-                int64_t pitch) {
+void addKeyBias(LaunchList& list, const plan::Attention& attention, const exec::Frame& frame, std::byte* arena,
+                void* bias, int64_t pitch) {
   device::AttentionArguments a = argumentsOf(attention, frame, arena);
   a.bias = {bias, pitch, 1};
-  site.launchWith(maskKernels(attention.q.address.dtype)[0], a.batch, a);
+  list.launchWith(maskKernels(attention.q.address.dtype)[0], a.batch, a);
 }
 
-void addBlindQueries(Site& site, const plan::Attention& attention, const exec::Frame& frame, std::byte* arena) {
+void addBlindQueries(LaunchList& list, const plan::Attention& attention, const exec::Frame& frame, std::byte* arena) {
   const device::AttentionArguments a = argumentsOf(attention, frame, arena);
-  site.launchWith(maskKernels(attention.q.address.dtype)[1], a.batch * a.heads, a);
+  list.launchWith(maskKernels(attention.q.address.dtype)[1], a.batch * a.heads, a);
 }
 
 }  // namespace plait::cuda

@@ -2,6 +2,7 @@
 
 #include "runtime/cuda/kernels/device/arguments.cuh"
 #include "runtime/cuda/kernels/operations.h"
+#include "support/rounding.h"
 
 namespace plait::cuda {
 
@@ -12,16 +13,16 @@ KernelCode combineKernel(plan::Collective::Reduction reduction) {
 
 KernelCode clearKernel() { return handWritten("clear.cuh", "clear", "ClearArguments", 32); }
 
-void addClear(Site& site, void* words, int64_t bytes) {
-  site.launchWith(clearKernel(), 1, device::ClearArguments{static_cast<unsigned*>(words), bytes / 4});
+void addClear(LaunchList& list, void* words, int64_t bytes) {
+  list.launchWith(clearKernel(), 1, device::ClearArguments{static_cast<unsigned*>(words), bytes / 4});
 }
 
-void addCombine(Site& site, std::span<const CombineItem> items, plan::Collective::Reduction reduction) {
+void addCombine(LaunchList& list, std::span<const CombineItem> items, plan::Collective::Reduction reduction) {
   constexpr int64_t kAccessBytes = 16;
   constexpr int64_t kSpansPerMultiprocessor = 16;
   int64_t totalBytes = 0;
   for (const CombineItem& item : items) totalBytes += item.count * plan::byteWidth(item.dtype);
-  const int64_t spanBytes = roundUp(totalBytes / (site.multiprocessors() * kSpansPerMultiprocessor) + 1,
+  const int64_t spanBytes = roundUp(totalBytes / (list.multiprocessors() * kSpansPerMultiprocessor) + 1,
                                     kAccessBytes * device::kCombineThreads);
 
   std::vector<const void*> pointers;
@@ -46,9 +47,9 @@ void addCombine(Site& site, std::span<const CombineItem> items, plan::Collective
   }
   if (spans.empty()) return;
   const device::CombineArguments arguments{
-      reinterpret_cast<const device::CombineSpan*>(site.upload(std::as_bytes(std::span(spans)))),
-      reinterpret_cast<void* const*>(site.upload(std::as_bytes(std::span(pointers))))};
-  site.launchWith(combineKernel(reduction), std::ssize(spans), arguments);
+      reinterpret_cast<const device::CombineSpan*>(list.upload(std::as_bytes(std::span(spans)))),
+      reinterpret_cast<void* const*>(list.upload(std::as_bytes(std::span(pointers))))};
+  list.launchWith(combineKernel(reduction), std::ssize(spans), arguments);
 }
 
 }  // namespace plait::cuda

@@ -8,7 +8,7 @@
 
 #include "plait/error.h"
 #include "runtime/cuda/kernels/device_headers.h"
-#include "support/philox.h"
+#include "support/hash.h"
 #include "support/text.h"
 
 namespace plait::cuda {
@@ -56,7 +56,7 @@ std::string describeCompiler(int architecture) {
   check(nvrtcVersion(&major, &minor), "give its version");
   std::string text = fmt::format("cubin sm_{} nvrtc {}.{}", architecture, major, minor);
   for (const char* option : kOptions) text += fmt::format(" {}", option);
-  for (const DeviceHeader& header : deviceHeaders()) text += fmt::format(" {:x}", philoxStream(header.text));
+  for (const DeviceHeader& header : deviceHeaders()) text += fmt::format(" {:x}", hashOf(header.text));
   return text + '\n';
 }
 
@@ -77,11 +77,10 @@ Compiled compileSource(const std::string& source, int architecture) {
   return {fetch(program, nvrtcGetCUBINSize, nvrtcGetCUBIN), std::move(log)};
 }
 
-Compiler::Compiler(int architecture, std::vector<std::string> expected, DiskCache cache)
-    : architecture_(architecture),
-      keyPrefix_(describeCompiler(architecture)),
-      cache_(std::move(cache)),
-      expected_(std::move(expected)) {
+Compiler::Compiler(int architecture) : architecture_(architecture), keyPrefix_(describeCompiler(architecture)) {}
+
+void Compiler::anticipate(std::vector<std::string> expected) {
+  expected_ = std::move(expected);
   const size_t threads = std::min<size_t>(expected_.size(), std::clamp(std::thread::hardware_concurrency(), 1U, 32U));
   while (threads_.size() < threads) threads_.emplace_back([this] { work(); });
 }

@@ -4,6 +4,7 @@
 #include <atomic>
 #include <future>
 #include <map>
+#include <memory>
 #include <mutex>
 #include <string>
 #include <thread>
@@ -24,10 +25,12 @@ Compiled compileSource(const std::string& source, int architecture);
 /// Compiles each source once, through the disk cache. Any thread may call it.
 class Compiler {
  public:
-  /// Starts on `expected`, in order, on all cores.
-  Compiler(int architecture, std::vector<std::string> expected, DiskCache cache = {});
+  explicit Compiler(int architecture);
   /// Waits for the sources that have been started, and drops the others.
   ~Compiler() { next_ = expected_.size(); }
+
+  /// Once: starts on `expected`, in order, on all cores.
+  void anticipate(std::vector<std::string> expected);
 
   /// Waits for the source, or compiles it on this thread if no other has started to.
   const std::string& cubin(const std::string& source);
@@ -46,5 +49,8 @@ class Compiler {
   std::map<std::string, std::shared_future<std::string>> results_;
   std::vector<std::jthread> threads_;  ///< Last, so that they end first.
 };
+
+/// By architecture. GPUs of one kind share theirs.
+using Compilers = std::map<int, std::shared_ptr<Compiler>>;
 
 }  // namespace plait::cuda

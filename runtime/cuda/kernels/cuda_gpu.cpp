@@ -5,13 +5,12 @@
 #include <algorithm>
 
 #include "plait/error.h"
-#include "runtime/cuda/kernels/compiler.h"
+#include "runtime/cuda/handles.h"
 #include "runtime/cuda/status.h"
 
 namespace plait::cuda {
 namespace {
 
-constexpr int kOldestArchitecture = 80;
 constexpr int kFirstWithClusters = 90;
 
 int architectureOf(int gpu) {
@@ -20,20 +19,20 @@ int architectureOf(int gpu) {
   check(cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, gpu), "reading a GPU's compute capability");
   check(cudaDeviceGetAttribute(&minor, cudaDevAttrComputeCapabilityMinor, gpu), "reading a GPU's compute capability");
   if (10 * major + minor < kOldestArchitecture) {
-    throw RunError(fmt::format("GPU {} has compute capability {}.{}, and Plait needs 8.0 or later; try --backend cpu",
-                               gpu, major, minor));
+    throw InputError(
+        fmt::format("GPU {} has compute capability {}.{}, and Plait needs 8.0 or later; choose others with --gpus", gpu,
+                    major, minor));
   }
   return 10 * major + minor;
 }
 
-struct UnloadLibrary {
-  void operator()(cudaLibrary_t library) const { cudaLibraryUnload(library); }
-};
-
 class CudaGpu final : public Gpu {
  public:
-  CudaGpu(int gpu, std::vector<std::string> expectedSources)
-      : gpu_(gpu), architecture_(architectureOf(gpu)), compiler_(architecture_, std::move(expectedSources)) {}
+  CudaGpu(int gpu, Compilers& compilers) : gpu_(gpu), architecture_(architectureOf(gpu)) {
+    std::shared_ptr<Compiler>& shared = compilers[architecture_];
+    if (!shared) shared = std::make_shared<Compiler>(architecture_);
+    compiler_ = shared;
+  }
 
   bool hasClusters() const override { return architecture_ >= kFirstWithClusters; }
 
@@ -43,7 +42,7 @@ class CudaGpu final : public Gpu {
     if (!module.library) {
       cudaLibrary_t library = nullptr;
       check(
-          cudaLibraryLoadData(&library, compiler_.cubin(code.source).data(), nullptr, nullptr, 0, nullptr, nullptr, 0),
+          cudaLibraryLoadData(&library, compiler_->cubin(code.source).data(), nullptr, nullptr, 0, nullptr, nullptr, 0),
           "loading a kernel");
       module.library.reset(library);
     }
@@ -52,20 +51,17 @@ class CudaGpu final : public Gpu {
   }
 
   std::shared_ptr<std::byte> allocate(int64_t bytes, std::span<const std::byte> contents) override {
-    void* pointer = nullptr;
-    check(cudaMalloc(&pointer, bytes), "allocating a kernel's scratch memory");
-    std::shared_ptr<std::byte> memory(static_cast<std::byte*>(pointer), cudaFree);
+    std::shared_ptr<std::byte> memory = cuda::allocate(bytes);
     if (contents.empty()) return memory;
     // A plain cudaMemcpy may return before the bytes have arrived, and the back end's streams do not wait for it.
-    check(cudaMemcpyAsync(pointer, contents.data(), contents.size(), cudaMemcpyHostToDevice, cudaStreamPerThread),
-          "copying a kernel's table");
-    check(cudaStreamSynchronize(cudaStreamPerThread), "copying a kernel's table");
+    copyAsync(memory.get(), contents.data(), std::ssize(contents), cudaStreamPerThread);
+    synchronize(cudaStreamPerThread);
     return memory;
   }
 
  private:
   struct Module {
-    std::unique_ptr<std::remove_pointer_t<cudaLibrary_t>, UnloadLibrary> library;
+    Owned<cudaLibrary_t, cudaLibraryUnload> library;
     std::map<std::string, Function> functions;
   };
 
@@ -84,15 +80,13 @@ class CudaGpu final : public Gpu {
 
   int gpu_;
   int architecture_;
-  Compiler compiler_;  ///< It holds the cubins, which the driver reads lazily, so it outlives the modules.
+  std::shared_ptr<Compiler> compiler_;  ///< It outlives the modules: the driver reads its cubins lazily.
   std::mutex mutex_;
   std::map<std::string, Module> modules_;
 };
 
 }  // namespace
 
-std::shared_ptr<Gpu> openGpu(int gpu, std::vector<std::string> expectedSources) {
-  return std::make_shared<CudaGpu>(gpu, std::move(expectedSources));
-}
+std::shared_ptr<Gpu> openGpu(int gpu, Compilers& compilers) { return std::make_shared<CudaGpu>(gpu, compilers); }
 
 }  // namespace plait::cuda

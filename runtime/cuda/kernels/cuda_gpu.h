@@ -2,14 +2,16 @@
 #pragma once
 
 #include <memory>
-#include <string>
-#include <vector>
 
-#include "runtime/cuda/kernels/site.h"
+#include "runtime/cuda/kernels/compiler.h"
+#include "runtime/cuda/kernels/launch_list.h"
 
 namespace plait::cuda {
 
-/// Starts to compile `expectedSources` for the GPU. Throws RunError if it is too old.
-std::shared_ptr<Gpu> openGpu(int gpu, std::vector<std::string> expectedSources);
+/// The oldest with bf16 arithmetic.
+constexpr int kOldestArchitecture = 80;
+
+/// Adds the GPU's compiler if it is missing. Throws InputError if the GPU is too old.
+std::shared_ptr<Gpu> openGpu(int gpu, Compilers& compilers);
 
 }  // namespace plait::cuda

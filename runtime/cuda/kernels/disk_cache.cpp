@@ -6,9 +6,9 @@
 #include <cstdlib>
 
 #include "plait/error.h"
-#include "runtime/io/atomic_file.h"
-#include "runtime/io/mapped_file.h"
-#include "support/philox.h"
+#include "support/hash.h"
+#include "support/io/atomic_file.h"
+#include "support/io/mapped_file.h"
 
 namespace plait::cuda {
 namespace {
@@ -20,7 +20,7 @@ std::string folderFrom(const char* variable, const char* suffix) {
 
 /// A file is this line, the whole key and the value, so neither damage nor two keys with one hash can mislead.
 std::string headerOf(std::string_view key, std::string_view value) {
-  return fmt::format("plait-cache {:016x} {:016x}\n", key.size(), philoxStream(value));
+  return fmt::format("plait-cache {:016x} {:016x}\n", key.size(), hashOf(value));
 }
 
 /// A failure shows when the file is written.
@@ -37,9 +37,7 @@ DiskCache::DiskCache() : folder_(folderFrom("PLAIT_CACHE_DIR", "")) {
   if (folder_.empty()) folder_ = folderFrom("HOME", "/.cache/plait");
 }
 
-std::string DiskCache::pathOf(std::string_view key) const {
-  return fmt::format("{}/{:016x}", folder_, philoxStream(key));
-}
+std::string DiskCache::pathOf(std::string_view key) const { return fmt::format("{}/{:016x}", folder_, hashOf(key)); }
 
 std::optional<std::string> DiskCache::read(std::string_view key) const {
   if (folder_.empty()) return std::nullopt;

@@ -1,9 +1,9 @@
-// Launches generated kernels as runtime/plan/cuda_launch.h lays down.
+// Launches generated kernels as runtime/plan/cuda_kernel.h lays down.
 #include <algorithm>
 
-#include "plait/error.h"
 #include "runtime/cuda/kernels/operations.h"
-#include "runtime/plan/cuda_launch.h"
+#include "runtime/plan/cuda_kernel.h"
+#include "support/rounding.h"
 
 namespace plait::cuda {
 namespace {
@@ -18,16 +18,12 @@ int64_t asWord(const void* pointer) { return reinterpret_cast<intptr_t>(pointer)
 
 class GeneratedLaunch {
  public:
-  GeneratedLaunch(Site& site, const plan::CudaKernel& code, const plan::Kernel& kernel, const exec::Frame& frame)
-      : site_(site), kernel_(kernel), frame_(frame), launch_(plan::decodeLaunch(code.launch)) {
-    const bool fitsCluster = launch_.cluster == 1 || site.gpu().hasClusters();
+  GeneratedLaunch(LaunchList& list, const plan::CudaKernel& code, const plan::Kernel& kernel, const exec::Frame& frame)
+      : list_(list), kernel_(kernel), frame_(frame), launch_(code.launch) {
+    const bool fitsCluster = launch_.cluster == 1 || list.gpu().hasClusters();
     cluster_ = fitsCluster ? launch_.cluster : 1;
     code_ = {code.source, plan::kMainKernelName, launch_.threads,
              launch_.sharedBytes + (fitsCluster ? launch_.stashBytes : 0)};
-    const plan::KernelPart& part = kernel.parts.front();
-    if (launch_.tile.size() != part.shape.size() || (launch_.grid == Grid::Sweep) != (kernel.parts.size() > 1)) {
-      throw InputError("the plan has a CUDA kernel that does not fit its instruction; compile the model again");
-    }
   }
 
   void add(std::byte* arena) {
@@ -36,8 +32,9 @@ class GeneratedLaunch {
     int64_t teamBlocks = cluster_;
     if (launch_.columnsPerBlock > 0) teamBlocks = std::max<int64_t>(1, ceilDiv(columns, launch_.columnsPerBlock));
     const std::vector<int64_t> spans = launch_.grid == Grid::Sweep ? listSpans() : std::vector<int64_t>();
-    const int64_t teams =
-        launch_.grid == Grid::Sweep ? std::ssize(spans) / (3 + std::ssize(launch_.moving)) : countTeams(teamBlocks);
+    const int64_t teams = launch_.grid == Grid::Sweep
+                              ? std::ssize(spans) / (plan::kSpanHeaderWords + std::ssize(launch_.moving))
+                              : countTeams(teamBlocks);
 
     std::vector<int64_t> words;
     std::vector<plan::Extent> extents = part.shape;
@@ -46,16 +43,16 @@ class GeneratedLaunch {
       extents.insert(extents.end(), view.strides.begin(), view.strides.end());
     }
     extents.insert(extents.end(), part.parameters.begin(), part.parameters.end());
-    for (const int64_t field : launch_.fields) words.push_back(frame_[extents.at(field)]);
-    words.push_back(asWord(site_.scratch(teams * teamBlocks * launch_.recordBytes)));
-    words.push_back(asWord(site_.upload(std::as_bytes(std::span(spans)))));
+    for (const int64_t field : launch_.fields) words.push_back(frame_[extents[field]]);
+    words.push_back(asWord(list_.scratch(teams * teamBlocks * launch_.recordBytes)));
+    words.push_back(asWord(list_.upload(std::as_bytes(std::span(spans)))));
     words.push_back(teams);
     words.push_back(frame_.chunk() > 0 ? 1 : 0);
 
     const std::span<const std::byte> argument = std::as_bytes(std::span(words));
-    site_.launch(code_, teams * teamBlocks, argument, cluster_);
+    list_.launch(code_, teams * teamBlocks, argument, cluster_);
     if (launch_.recordBytes == 0) return;
-    site_.launch({code_.source, plan::kFinishKernelName, plan::kFinishThreads, plan::kFinishSharedBytes},
+    list_.launch({code_.source, plan::kFinishKernelName, plan::kFinishThreads, plan::kFinishSharedBytes},
                  launch_.columnSums * ceilDiv(columns, plan::kFinishColumns) + (launch_.totals > 0 ? 1 : 0), argument);
   }
 
@@ -70,7 +67,7 @@ class GeneratedLaunch {
     int64_t most = turns;
     if (launch_.recordBytes > 0) most = std::min(most, kMostRecordBytes / (teamBlocks * launch_.recordBytes));
     if (launch_.grid == Grid::Resident) {
-      most = std::min(most, site_.multiprocessors() * site_.gpu().function(code_).blocksPerMultiprocessor / teamBlocks);
+      most = std::min(most, list_.multiprocessors() * list_.gpu().function(code_).blocksPerMultiprocessor / teamBlocks);
     }
     // The fewest teams that need no more turns each: they end together, and leave fewer records.
     return turns == 0 ? 0 : ceilDiv(turns, ceilDiv(turns, std::max<int64_t>(most, 1)));
@@ -80,13 +77,13 @@ class GeneratedLaunch {
     int64_t total = 0;
     for (const plan::KernelPart& part : kernel_.parts) total += frame_[part.shape[0]];
     const int64_t length =
-        roundUp(total / (site_.multiprocessors() * kSpansPerMultiprocessor) + 1, launch_.unitsPerTeam);
+        roundUp(total / (list_.multiprocessors() * kSpansPerMultiprocessor) + 1, launch_.unitsPerTeam);
     std::vector<int64_t> spans;
     for (const plan::KernelPart& part : kernel_.parts) {
       std::vector<int64_t> starts;
       bool aligned = true;
       for (const int64_t operand : launch_.moving) {
-        const plan::Address& address = part.operands.at(operand).address;
+        const plan::Address& address = part.operands[operand].address;
         const int64_t bytes = plan::byteWidth(address.dtype);
         aligned &= frame_.offset(address) / bytes % launch_.tile[0] == 0;
         starts.push_back((frame_.offset(address) - frame_.offset(kernel_.parts.front().operands[operand].address)) /
@@ -101,19 +98,19 @@ class GeneratedLaunch {
     return spans;
   }
 
-  Site& site_;
+  LaunchList& list_;
   const plan::Kernel& kernel_;
   const exec::Frame& frame_;
-  plan::CudaLaunch launch_;
+  const plan::CudaLaunch& launch_;
   int64_t cluster_ = 1;
   KernelCode code_;
 };
 
 }  // namespace
 
-void addKernel(Site& site, const plan::CudaKernel& code, const plan::Kernel& kernel, const exec::Frame& frame,
+void addKernel(LaunchList& list, const plan::CudaKernel& code, const plan::Kernel& kernel, const exec::Frame& frame,
                std::byte* arena) {
-  if (!kernel.parts.empty()) GeneratedLaunch(site, code, kernel, frame).add(arena);
+  if (!kernel.parts.empty()) GeneratedLaunch(list, code, kernel, frame).add(arena);
 }
 
 }  // namespace plait::cuda

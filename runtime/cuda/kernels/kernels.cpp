@@ -34,21 +34,22 @@ void Launches::enqueue(cudaStream_t stream, bool overlap) const {
   }
 }
 
-KernelLibrary::KernelLibrary(const plan::Plan& plan, int gpu) : plan_(&plan), gpu_(openGpu(gpu, sourcesOf(plan))) {}
+KernelLibrary::KernelLibrary(const plan::Plan& plan, int gpu, Compilers& compilers)
+    : plan_(&plan), gpu_(openGpu(gpu, compilers)) {}
 
 KernelQueue::KernelQueue(const KernelLibrary& library, int multiprocessors)
-    : plan_(library.plan_), site_(library.gpu_, multiprocessors) {}
+    : plan_(library.plan_), list_(library.gpu_, multiprocessors) {}
 
 template <class Add, class... Arguments>
 Launches KernelQueue::collect(Add add, Arguments&&... arguments) {
-  site_.take();  // Drops what an operation that failed has left.
-  add(site_, std::forward<Arguments>(arguments)...);
-  return Launches(site_.take());
+  list_.take();  // Drops what an operation that failed has left.
+  add(list_, std::forward<Arguments>(arguments)...);
+  return Launches(list_.take());
 }
 
 Launches KernelQueue::prepare(const plan::Kernel& kernel, const exec::Frame& frame, std::byte* arena) {
   if (kernel.cudaKernel < 0) throw InputError("the plan has no CUDA kernels; compile the model again");
-  return collect(addKernel, plan_->cudaKernels.at(kernel.cudaKernel), kernel, frame, arena);
+  return collect(addKernel, plan_->cudaKernels[kernel.cudaKernel], kernel, frame, arena);
 }
 
 Launches KernelQueue::prepare(const plan::ScatterRows& scatter, const exec::Frame& frame, std::byte* arena) {

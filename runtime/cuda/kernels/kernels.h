@@ -10,6 +10,7 @@
 #include <span>
 #include <vector>
 
+#include "runtime/cuda/kernels/compiler.h"
 #include "runtime/cuda/kernels/operations.h"
 
 namespace plait::cuda {
@@ -31,8 +32,7 @@ class Launches {
 /// The code that one plan needs on one GPU. The plan must outlive it.
 class KernelLibrary {
  public:
-  /// Starts to compile the plan's kernels in the background, or to read them from the disk cache, and returns at once.
-  KernelLibrary(const plan::Plan& plan, int gpu);
+  KernelLibrary(const plan::Plan& plan, int gpu, Compilers& compilers);
 
  private:
   friend class KernelQueue;
@@ -70,7 +70,7 @@ class KernelQueue {
   Launches collect(Add add, Arguments&&... arguments);
 
   const plan::Plan* plan_;
-  Site site_;
+  LaunchList list_;
 };
 
 }  // namespace plait::cuda

@@ -4,7 +4,7 @@
 #include <span>
 #include <vector>
 
-#include "runtime/cuda/kernels/site.h"
+#include "runtime/cuda/kernels/launch_list.h"
 #include "runtime/cuda/matmul/product.h"
 #include "runtime/exec/binding.h"
 
@@ -20,23 +20,23 @@ struct CombineItem {
   std::vector<void*> outputs;
 };
 
-void addKernel(Site& site, const plan::CudaKernel& code, const plan::Kernel& kernel, const exec::Frame& frame,
+void addKernel(LaunchList& list, const plan::CudaKernel& code, const plan::Kernel& kernel, const exec::Frame& frame,
                std::byte* arena);
-void addScatter(Site& site, const plan::ScatterRows& scatter, const exec::Frame& frame, std::byte* arena);
-void addScan(Site& site, const plan::Scan& scan, const exec::Frame& frame, std::byte* arena);
-void addCombine(Site& site, std::span<const CombineItem> items, plan::Collective::Reduction reduction);
-void addAttention(Site& site, const plan::Attention& attention, const exec::Frame& frame, std::byte* arena);
-void addKeyBias(Site& site, const plan::Attention& attention, const exec::Frame& frame, std::byte* arena, void* bias,
-                int64_t pitch);
-void addBlindQueries(Site& site, const plan::Attention& attention, const exec::Frame& frame, std::byte* arena);
+void addScatter(LaunchList& list, const plan::ScatterRows& scatter, const exec::Frame& frame, std::byte* arena);
+void addScan(LaunchList& list, const plan::Scan& scan, const exec::Frame& frame, std::byte* arena);
+void addCombine(LaunchList& list, std::span<const CombineItem> items, plan::Collective::Reduction reduction);
+void addAttention(LaunchList& list, const plan::Attention& attention, const exec::Frame& frame, std::byte* arena);
+void addKeyBias(LaunchList& list, const plan::Attention& attention, const exec::Frame& frame, std::byte* arena,
+                void* bias, int64_t pitch);
+void addBlindQueries(LaunchList& list, const plan::Attention& attention, const exec::Frame& frame, std::byte* arena);
 /// Zeroes a few aligned words.
-void addClear(Site& site, void* words, int64_t bytes);
+void addClear(LaunchList& list, void* words, int64_t bytes);
 
 /// The product kernel comes in this many shapes, of which timing picks one.
 constexpr int kProductVariants = 3;
 /// Whether `addProduct` takes it.
 bool isSmallProduct(const ProductShape& shape);
-void addProduct(Site& site, const ProductShape& shape, const ProductPointers& pointers, int variant);
+void addProduct(LaunchList& list, const ProductShape& shape, const ProductPointers& pointers, int variant);
 
 // The hand-written kernels that an instruction may need, so that they can be compiled ahead of time.
 std::vector<KernelCode> scatterKernels(plan::DType dtype, bool vectorised);
@@ -47,8 +47,8 @@ std::vector<KernelCode> maskKernels(plan::DType dtype);
 std::vector<KernelCode> productKernels();
 KernelCode clearKernel();
 
-/// The sources that a plan is likely to need, each once and in the order of their first use.
-std::vector<std::string> sourcesOf(const plan::Plan& plan);
+/// The sources that `entries`, or if it is empty all, are likely to need: each once, in the order of their first use.
+std::vector<std::string> sourcesOf(const plan::Plan& plan, std::span<const std::string> entries);
 
 constexpr const char* deviceType(plan::DType dtype) {
   return dtype == plan::DType::F32 ? "float" : dtype == plan::DType::BF16 ? "bf16" : "i64";

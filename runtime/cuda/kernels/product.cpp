@@ -6,6 +6,7 @@
 
 #include "runtime/cuda/kernels/device/arguments.cuh"
 #include "runtime/cuda/kernels/operations.h"
+#include "support/rounding.h"
 
 namespace plait::cuda {
 namespace {
@@ -44,7 +45,7 @@ bool isSmallProduct(const ProductShape& shape) {
          std::max({shape.aBytes(), shape.bBytes(), shape.cBytes()}) <= kMostBytes;
 }
 
-void addProduct(Site& site, const ProductShape& shape, const ProductPointers& pointers, int variant) {
+void addProduct(LaunchList& list, const ProductShape& shape, const ProductPointers& pointers, int variant) {
   const device::ProductArguments arguments{
       .m = shape.m,
       .n = shape.n,
@@ -58,7 +59,7 @@ void addProduct(Site& site, const ProductShape& shape, const ProductPointers& po
       .relu = shape.relu ? 1 : 0,
       .accumulate = shape.accumulate ? 1 : 0};
   const int64_t tile = kVariants.at(variant).tile;
-  site.launchWith(kernelOf(kVariants.at(variant)), shape.batch * ceilDiv(shape.m, tile) * ceilDiv(shape.n, tile),
+  list.launchWith(kernelOf(kVariants.at(variant)), shape.batch * ceilDiv(shape.m, tile) * ceilDiv(shape.n, tile),
                   arguments);
 }
 

@@ -2,6 +2,7 @@
 
 #include "runtime/cuda/kernels/device/arguments.cuh"
 #include "runtime/cuda/kernels/operations.h"
+#include "support/rounding.h"
 
 namespace plait::cuda {
 
@@ -13,7 +14,7 @@ std::vector<KernelCode> scanKernels(plan::DType dtype) {
   return {kernel("scanByThread"), kernel("scanByBlock")};
 }
 
-void addScan(Site& site, const plan::Scan& scan, const exec::Frame& frame, std::byte* arena) {
+void addScan(LaunchList& list, const plan::Scan& scan, const exec::Frame& frame, std::byte* arena) {
   const device::ScanArguments arguments{.outer = frame[scan.outer],
                                         .length = frame[scan.length],
                                         .inner = frame[scan.inner],
@@ -23,9 +24,9 @@ void addScan(Site& site, const plan::Scan& scan, const exec::Frame& frame, std::
   const int64_t lines = arguments.outer * arguments.inner;
   const std::vector<KernelCode> kernels = scanKernels(scan.input.dtype);
   if (arguments.length <= 32 || (arguments.inner >= 8 && lines >= 4096)) {
-    site.launchWith(kernels[0], ceilDiv(lines, device::kScanThreads), arguments);
+    list.launchWith(kernels[0], ceilDiv(lines, device::kScanThreads), arguments);
   } else {
-    site.launchWith(kernels[1], lines, arguments);
+    list.launchWith(kernels[1], lines, arguments);
   }
 }
 

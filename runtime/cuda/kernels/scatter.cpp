@@ -4,6 +4,7 @@
 
 #include "runtime/cuda/kernels/device/arguments.cuh"
 #include "runtime/cuda/kernels/operations.h"
+#include "support/rounding.h"
 
 namespace plait::cuda {
 namespace {
@@ -11,22 +12,22 @@ namespace {
 constexpr int64_t kVectorWidth = 4;
 enum ScatterKernel : uint8_t { kSortTiles, kMergeTiles, kAddRuns, kAddTails };
 
-void addBatch(Site& site, device::ScatterArguments arguments, plan::DType dtype, bool vectorised) {
+void addBatch(LaunchList& list, device::ScatterArguments arguments, plan::DType dtype, bool vectorised) {
   const std::vector<KernelCode> kernels = scatterKernels(dtype, vectorised);
   const int64_t tiles = ceilDiv(arguments.count, device::kSortTile);
   const int64_t keys = tiles * device::kSortTile;
   const int64_t spans = ceilDiv(arguments.count, device::kScatterSpan);
   const int64_t keyBytes = 2 * keys * plan::byteWidth(plan::DType::I64);
-  std::byte* scratch = site.scratch(keyBytes + spans * arguments.width * plan::byteWidth(plan::DType::F32));
+  std::byte* scratch = list.scratch(keyBytes + spans * arguments.width * plan::byteWidth(plan::DType::F32));
   arguments.tiles = reinterpret_cast<device::Count*>(scratch);
   arguments.sorted = tiles > 1 ? arguments.tiles + keys : arguments.tiles;
   arguments.tails = reinterpret_cast<float*>(scratch + keyBytes);
 
-  site.launchWith(kernels[kSortTiles], tiles, arguments);
-  if (tiles > 1) site.launchWith(kernels[kMergeTiles], keys * device::kMergeLanes / device::kSortThreads, arguments);
+  list.launchWith(kernels[kSortTiles], tiles, arguments);
+  if (tiles > 1) list.launchWith(kernels[kMergeTiles], keys * device::kMergeLanes / device::kSortThreads, arguments);
   const int64_t blocks = spans * ceilDiv(arguments.width, device::kScatterThreads * (vectorised ? kVectorWidth : 1));
-  site.launchWith(kernels[kAddRuns], blocks, arguments);
-  if (spans > 1) site.launchWith(kernels[kAddTails], blocks, arguments);
+  list.launchWith(kernels[kAddRuns], blocks, arguments);
+  if (spans > 1) list.launchWith(kernels[kAddTails], blocks, arguments);
 }
 
 }  // namespace
@@ -42,20 +43,20 @@ std::vector<KernelCode> scatterKernels(plan::DType dtype, bool vectorised) {
           kernel(fmt::format("addTails<{}>", width), device::kScatterThreads)};
 }
 
-void addScatter(Site& site, const plan::ScatterRows& scatter, const exec::Frame& frame, std::byte* arena) {
+void addScatter(LaunchList& list, const plan::ScatterRows& scatter, const exec::Frame& frame, std::byte* arena) {
   const int64_t width = frame[scatter.width];
   const int64_t rows = frame[scatter.rows];
   if (width == 0 || rows == 0) return;
   auto* table = reinterpret_cast<float*>(arena + frame.offset(scatter.table));
   if (!frame.adds(scatter.accumulate)) {
     const CombineItem zeros{.dtype = plan::DType::F32, .count = rows * width, .outputs = {table}};
-    addCombine(site, std::span(&zeros, 1), plan::Collective::Reduction::Sum);
+    addCombine(list, std::span(&zeros, 1), plan::Collective::Reduction::Sum);
   }
   const bool vectorised = (width | frame[scatter.table.offset] | frame[scatter.updates.offset]) % kVectorWidth == 0;
   const int64_t count = frame[scatter.count];
   constexpr int64_t kBatch = int64_t{1} << device::kScatterCountBits;
   for (int64_t first = 0; first < count; first += kBatch) {
-    addBatch(site,
+    addBatch(list,
              {.count = std::min(kBatch, count - first),
               .width = width,
               .rows = rows,

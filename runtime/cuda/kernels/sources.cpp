@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <set>
 
 #include "runtime/cuda/kernels/operations.h"
@@ -26,7 +27,7 @@ std::vector<KernelCode> handWrittenFor(const plan::Operation& operation, const p
 
 }  // namespace
 
-std::vector<std::string> sourcesOf(const plan::Plan& plan) {
+std::vector<std::string> sourcesOf(const plan::Plan& plan, std::span<const std::string> entries) {
   std::vector<std::string> sources;
   std::set<std::string> seen;
   std::set<int32_t> seenGenerated;
@@ -35,6 +36,7 @@ std::vector<std::string> sourcesOf(const plan::Plan& plan) {
   };
   add(combineKernel(plan::Collective::Reduction::Sum).source);
   for (const plan::Entry& entry : plan.entries) {
+    if (!entries.empty() && std::ranges::count(entries, entry.name) == 0) continue;
     for (const plan::Fragment& fragment : entry.fragments) {
       for (const plan::Instruction& instruction : fragment.instructions) {
         const auto* kernel = std::get_if<plan::Kernel>(&instruction.operation);

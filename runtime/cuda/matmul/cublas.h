@@ -4,7 +4,6 @@
 #include <cublasLt.h>
 
 #include <memory>
-#include <optional>
 #include <vector>
 
 #include "runtime/cuda/handles.h"

@@ -1,4 +1,4 @@
-// Picks the fastest kernel for a product by timing cuBLASLt's candidates and Plait's own.
+// Picks the fastest kernel for a product by timing cuBLASLt's candidates and Plait's own, and turns a choice into work.
 #pragma once
 
 #include <optional>

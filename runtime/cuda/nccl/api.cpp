@@ -9,11 +9,28 @@ namespace {
 
 constexpr const char* kLibrary = "libnccl.so.2";
 
+/// The first that honours NCCL_LAUNCH_ORDER_IMPLICIT.
+constexpr int kOldestVersion = 22600;
+
+int versionOf(const Library& nccl) {
+  int version = 0;
+  return nccl.find<decltype(ncclGetVersion)>("ncclGetVersion")(&version) == ncclSuccess ? version : 0;
+}
+
+/// Empty if it will do.
+std::string objectionTo(const Library& nccl) {
+  if (!nccl.error().empty()) return nccl.error();
+  const int version = versionOf(nccl);
+  return version >= kOldestVersion ? "" : "found version " + libraryVersion(version) + ", expected 2.26 or later";
+}
+
 Library openNccl() {
   // Without this, kernels of different communicators may start in different orders on two GPUs, and deadlock.
   setenv("NCCL_LAUNCH_ORDER_IMPLICIT", "1", /*replace=*/0);
   Library library(kLibrary);
-  if (!library.error().empty()) throw RunError("a job on several GPUs needs NCCL: " + library.error());
+  if (const std::string objection = objectionTo(library); !objection.empty()) {
+    throw RunError("a job on several GPUs needs NCCL: " + objection);
+  }
   return library;
 }
 
@@ -21,10 +38,9 @@ Library openNccl() {
 
 std::string describeNccl() {
   const Library nccl(kLibrary);
-  if (!nccl.error().empty()) return "no NCCL, so a job can use one GPU only: " + nccl.error();
-  int version = 0;
-  const bool known = nccl.find<decltype(ncclGetVersion)>("ncclGetVersion")(&version) == ncclSuccess;
-  return "NCCL " + (known ? libraryVersion(version) : "of an unknown version");
+  const std::string objection = objectionTo(nccl);
+  return objection.empty() ? "NCCL " + libraryVersion(versionOf(nccl))
+                           : "no NCCL, so a job can use one GPU only: " + objection;
 }
 
 void poseAsOwnHost(int32_t rank) { setenv("NCCL_HOSTID", ("plait-" + std::to_string(rank)).c_str(), /*replace=*/0); }

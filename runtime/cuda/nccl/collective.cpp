@@ -1,9 +1,8 @@
-#include <algorithm>
 #include <utility>
 
-#include "runtime/cuda/bucket.h"
 #include "runtime/cuda/collectives.h"
 #include "runtime/cuda/nccl/communicators.h"
+#include "support/rounding.h"
 
 namespace plait::cuda {
 namespace {
@@ -57,12 +56,12 @@ struct NcclCalls {
 
 NcclCalls ncclCallsFor(const Station& station, const Party& party) {
   const exec::BoundCollective& side = sideOf(party);
-  const Team team = station.topology->teamOf(party.command->stream, side.members);
+  const Team team = station.stationMap->teamOf(party.command->stream, side.members);
   return {.communicators = station.communicators,
           .communicator = station.communicators->of(team),
           .kind = side.kind,
           .reduction = side.reduction == plan::Collective::Reduction::Sum ? ncclSum : ncclMax,
-          .rootOfRank = station.topology->ranksIn(team, side.members),
+          .rootOfRank = station.stationMap->ranksIn(team, side.members),
           .oneMemberEach = team.stations.size() == side.members.size()};
 }
 
@@ -71,9 +70,9 @@ NcclCalls ncclCallsFor(const Station& station, const Party& party) {
 Work prepareNcclCollective(const Station& station, std::span<const Party> parties) {
   const Party& leader = parties.front();
   const NcclCalls calls = ncclCallsFor(station, leader);
-  const std::vector<BucketItem> items = itemsOf(parties);
+  const std::vector<BucketItem> items = itemsOf(attendeesOf(parties));
   const bool several = parties.size() > 1;
-  const auto padded = [](const BucketItem& item) { return (item.bytes() / plan::kAlignment + 1) * plan::kAlignment; };
+  const auto padded = [](const BucketItem& item) { return roundUp(item.bytes(), plan::kAlignment); };
 
   // A reduce-scatter must leave its inputs as they were, so the station's sum needs room of its own.
   int64_t scratchBytes = 0;

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "runtime/cuda/nccl/api.h"
-#include "runtime/cuda/nccl/topology.h"
+#include "runtime/cuda/nccl/station_map.h"
 
 namespace plait::cuda {
 

@@ -1,8 +1,8 @@
 #include <algorithm>
 
-#include "runtime/cuda/bucket.h"
 #include "runtime/cuda/collectives.h"
 #include "runtime/cuda/nccl/communicators.h"
+#include "support/rounding.h"
 
 namespace plait::cuda {
 namespace {
@@ -12,8 +12,8 @@ class ExchangedSum {
  public:
   ExchangedSum(const Station& station, const Party& leader)
       : whole_(sideOf(leader).kind == plan::Collective::Kind::AllReduce),
-        team_(station.topology->teamOf(leader.command->stream, sideOf(leader).members)),
-        peerOfRank_(station.topology->ranksIn(team_, sideOf(leader).members)),
+        team_(station.stationMap->teamOf(leader.command->stream, sideOf(leader).members)),
+        peerOfRank_(station.stationMap->ranksIn(team_, sideOf(leader).members)),
         self_(peerOfRank_[sideOf(leader).rank]) {}
 
   /// The room for the terms that come from elsewhere.
@@ -47,7 +47,7 @@ class ExchangedSum {
   }
 
   static int64_t roomFor(const BucketItem& item, const BucketItem::Part& part) {
-    return (bytesOf(item, part) + plan::kAlignment - 1) / plan::kAlignment * plan::kAlignment;
+    return roundUp(bytesOf(item, part), plan::kAlignment);
   }
 
   void addOwnPart(const BucketItem& item, const BucketItem::Part& part, std::byte*& scratch) {
@@ -91,7 +91,7 @@ bool ncclWouldRound(const exec::BoundCollective& collective) {
 
 Work prepareExchangedSum(const Station& station, std::span<const Party> parties) {
   const Party& leader = parties.front();
-  const std::vector<BucketItem> items = itemsOf(parties);
+  const std::vector<BucketItem> items = itemsOf(attendeesOf(parties));
   ExchangedSum sum(station, leader);
   const std::shared_ptr<std::byte> scratch = leader.queue().workspace(sum.scratchBytes(items));
   std::byte* unused = scratch.get();

@@ -14,6 +14,7 @@ namespace {
 struct Whereabouts {
   int32_t device;
   int32_t station;  // Among the process's.
+  int32_t partition;
   std::array<char, 16> gpu;
 };
 
@@ -31,7 +32,7 @@ void Network::survey() {
   for (int32_t index = 0; index < std::ssize(members_); ++index) {
     const Station& station = members_[index].station;
     for (const Device& device : station.devices) {
-      Whereabouts& whereabouts = mine.emplace_back(Whereabouts{device.id, index});
+      Whereabouts& whereabouts = mine.emplace_back(Whereabouts{device.id, index, device.partition.index()});
       station.properties.uuid.copy(whereabouts.gpu.data(), whereabouts.gpu.size());
     }
   }
@@ -40,29 +41,29 @@ void Network::survey() {
   all.emplace_back(bytes.begin(), bytes.end());
   if (options_.world != nullptr) all = options_.world->allGather(bytes, "listing the job's GPUs");
 
-  topology_.stationOfDevice.resize(members_.front().station.plan.deviceCount);
+  stationMap_.stationOfDevice.resize(members_.front().station.plan.deviceCount);
   std::map<std::array<char, 16>, int32_t> processOfGpu;
+  std::map<std::pair<std::array<char, 16>, int32_t>, int32_t> processOfPartition;
   bool shared = false;
   for (int32_t process = 0; process < std::ssize(all); ++process) {
     std::vector<Whereabouts> theirs(all[process].size() / sizeof(Whereabouts));
     std::memcpy(theirs.data(), all[process].data(), theirs.size() * sizeof(Whereabouts));
-    const auto first = static_cast<int32_t>(topology_.processOfStation.size());
-    for (const auto& [device, station, gpu] : theirs) {
-      topology_.stationOfDevice.at(device) = first + station;
-      topology_.processOfStation.resize(first + station + 1, process);
-      const int32_t other = processOfGpu.try_emplace(gpu, process).first->second;
-      if (other == process) continue;
-      shared = true;
-      if (options_.shareGpus || options_.partitionsPerGpu > 1) continue;
-      throw InputError("processes " + std::to_string(other) + " and " + std::to_string(process) +
-                       " have the same GPU; start fewer on that host, or add --share-gpus");
+    const auto first = static_cast<int32_t>(stationMap_.processOfStation.size());
+    for (const auto& [device, station, partition, gpu] : theirs) {
+      stationMap_.stationOfDevice.at(device) = first + station;
+      stationMap_.processOfStation.resize(first + station + 1, process);
+      shared |= processOfGpu.try_emplace(gpu, process).first->second != process;
+      const int32_t other = processOfPartition.try_emplace({gpu, partition}, process).first->second;
+      if (other == process || options_.shareGpus) continue;
+      throw InputError("processes " + std::to_string(other) + " and " + std::to_string(process) + " have the same " +
+                       (options_.partitionsPerGpu > 1 ? "partition" : "GPU") +
+                       "; start fewer on that host, or add --share-gpus");
     }
   }
   if (shared) poseAsOwnHost(options_.world->rank());
 }
 
 void Network::connect() {
-  survey();
   ncclUniqueId id{};
   if (options_.world == nullptr || options_.world->rank() == 0) {
     const auto scope = members_.front().station.context.enter();
@@ -73,18 +74,20 @@ void Network::connect() {
   }
   std::vector<std::shared_future<void>> jobs;
   for (Member& member : members_) {
-    member.station.topology = &topology_;
+    member.station.stationMap = &stationMap_;
     member.station.communicators = &member.communicators;
     jobs.push_back(member.worker.post([this, &member, id] {
-      member.communicators.connect(id, topology_.stationOfDevice[member.station.devices.front().id],
-                                   static_cast<int32_t>(topology_.processOfStation.size()));
-      member.communicators.split(topology_.roundsOfTeams(member.station.plan));
+      member.communicators.connect(id, stationMap_.stationOfDevice[member.station.devices.front().id],
+                                   static_cast<int32_t>(stationMap_.processOfStation.size()));
+      member.communicators.split(stationMap_.roundsOfTeams(member.station.plan));
     }));
   }
   watchdog_.await(jobs, "connecting the job's GPUs");
 }
 
 void Network::close() {
+  // The communicators of a failed start have been aborted, and are gone.
+  if (watchdog_.tripped()) throw RunError("the job's GPUs cannot part after a failure");
   std::vector<std::shared_future<void>> jobs;
   jobs.reserve(members_.size());
   for (Member& member : members_) jobs.push_back(member.worker.post([&member] { member.communicators.close(); }));

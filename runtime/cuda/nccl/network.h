@@ -17,7 +17,9 @@ class Network {
  public:
   Network(std::span<const std::unique_ptr<Station>> stations, const exec::BackendOptions& options);
 
-  /// Meets the other processes, and gives the stations their communicators.
+  /// Learns every process's stations. It may set an environment variable, as the constructor does.
+  void survey();
+  /// After that: meets the other processes, and gives the stations their communicators.
   void connect();
   /// After the stations' graphs have been destroyed.
   void close();
@@ -34,12 +36,9 @@ class Network {
     Worker worker;
   };
 
-  /// Learns every process's stations.
-  void survey();
-
   exec::BackendOptions options_;
   Nccl nccl_;
-  Topology topology_;
+  StationMap stationMap_;
   Watchdog watchdog_;
   std::deque<Member> members_;
 };

@@ -19,6 +19,7 @@ class Watchdog {
 
   explicit Watchdog(double timeoutSeconds) : timeout_(timeoutSeconds) {}
 
+  void setTimeout(double seconds) { timeout_ = std::chrono::duration<double>(seconds); }
   void watch(const Communicators& communicators) { watched_.push_back(&communicators); }
 
   /// Returns once `done` is true. If it throws, NCCL fails or time runs out, it trips and throws.

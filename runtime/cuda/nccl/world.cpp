@@ -141,6 +141,7 @@ class NcclWorld final : public exec::World {
     std::ranges::copy(*copy, bytes.begin());
   }
 
+  void setTimeout(double seconds) override { watchdog_.setTimeout(seconds); }
   void abandon() noexcept override { watchdog_.trip(); }
 
  private:

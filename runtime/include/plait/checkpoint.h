@@ -9,7 +9,8 @@
 
 namespace plait {
 
-/// Where the data stands, as named integers of the caller's choice: epoch, rows taken, row counts.
+/// Where the data stands, as named integers: a `Loader`'s, or the caller's own. A name that starts with "user/" is
+/// never a loader's, and `Loader::seek` ignores it.
 using DataPosition = std::map<std::string, int64_t>;
 
 struct CheckpointInfo {

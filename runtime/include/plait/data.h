@@ -1,4 +1,4 @@
-// Data files as batches for a plan's entries. Files are read in place, so memory does not grow with their size.
+// Data files as batches for a plan's entries, and their outputs as a file. Memory does not grow with the files' size.
 #pragma once
 
 #include <cstdint>
@@ -79,6 +79,26 @@ class PLAIT_API Loader {
 
  private:
   class Impl;
+  std::unique_ptr<Impl> impl_;
+};
+
+/// An entry's outputs over many calls, as one safetensors file. An output whose first axis is a batch axis is joined
+/// along it, and any other is stacked on a new first axis.
+class PLAIT_API OutputFile {
+ public:
+  /// Throws InputError if an output has a batch axis that is not its first.
+  OutputFile(const std::string& path, const EntryInfo& entry);
+  OutputFile(OutputFile&&) noexcept;
+  OutputFile& operator=(OutputFile&&) noexcept;
+  ~OutputFile();
+
+  /// Throws InputError, and adds nothing, if the result lacks an output or its other axes differ from the last one's.
+  void add(const Result& result);
+  /// Once, at the end. Replaces the file whole or not at all.
+  void commit();
+
+ private:
+  struct Impl;
   std::unique_ptr<Impl> impl_;
 };
 

@@ -42,7 +42,7 @@ inline Destination destinationOf(std::string name, const DLTensor& tensor) {
   return {std::move(name), static_cast<std::byte*>(tensor.data) + tensor.byte_offset, view.bytes(), view.memory};
 }
 
-/// The result shares the tensor's elements until its `deleter` is called.
+/// DLPack's unversioned structure. It shares the tensor's elements until its `deleter` is called.
 inline DLManagedTensor* toDlpack(const Tensor& tensor) {
   struct Owner {
     Tensor tensor;

@@ -32,7 +32,7 @@ struct ExecutorOptions {
   /// Not 0: CPU devices delay their streams at random and poison free memory, which exposes ordering bugs.
   uint64_t stressSeed = 0;
   Job job;                      ///< Each of its processes holds an equal share of the devices.
-  double timeoutSeconds = 600;  ///< How long to wait for another process.
+  double timeoutSeconds = 600;  ///< How long to wait for another process. The job's newest executor decides.
   /// The entries that may be called; empty for all. Each device gets the memory that the most demanding of them needs.
   std::vector<std::string> entries;
 };
@@ -41,9 +41,9 @@ struct ExecutorOptions {
 struct Argument {
   std::string name;
   TensorView tensor;
-  /// If not empty, the input is these indices of the tensor's first axis, in this order. A process reads only the
+  /// If given, the input is these indices of the tensor's first axis, in this order. A process reads only the
   /// rows that its own devices need.
-  std::span<const int64_t> rows = {};
+  std::optional<std::span<const int64_t>> rows = {};
 };
 
 /// Memory of the caller's that receives an output. It must stay valid until the call has been waited for.
@@ -95,13 +95,18 @@ struct PLAIT_API Result {
   double learningRate = 0;  ///< After the schedule.
   bool skipped = false;     ///< The step changed nothing.
 
-  /// Throws InputError if there is no such output.
+  /// Throws InputError if there is no such output. Copy the tensor, which is cheap, to keep it beyond the result.
   const Tensor& operator[](std::string_view name) const;
 };
 
-/// One thread at a time may use an executor; different executors share nothing. In a job of several processes, all
-/// must make the same calls in the same order. After an InputError the executor is as it was; after a RunError, unless
-/// that came from saving, it can only be destroyed.
+/// With this many calls submitted, one batch is prepared and one copied while the devices work on a third.
+constexpr int32_t kCallsInFlight = 3;
+
+/// One thread at a time may use an executor. Executors share nothing but their `Job`, and those of one job must take
+/// turns. In a job of several processes, all must make the same calls in the same order.
+///
+/// After an InputError the executor is as it was, but see `wait`. After a RunError, unless a save could not write, it
+/// can only be destroyed.
 class PLAIT_API Executor {
  public:
   /// Allocates all device memory. Weights that have not been loaded when first needed are initialised from the seed.
@@ -118,19 +123,19 @@ class PLAIT_API Executor {
   /// `submit`, then waits for that call. Arguments that the entry does not need are ignored if the model has them.
   Result call(std::string_view entry, const std::vector<Argument>& arguments, const CallOptions& options = {});
 
-  /// Starts a call. Keep three submitted, and one batch is prepared and one copied while the devices work on a third; a
-  /// fourth blocks until the first has ended. All else that touches weights happens after the calls submitted before
-  /// it.
+  /// Starts a call. Beyond `kCallsInFlight`, it waits for the oldest to end; in a job of several processes, for the one
+  /// before, once its own batch is prepared. All else that touches weights happens after the calls submitted before it.
   void submit(std::string_view entry, const std::vector<Argument>& arguments, const CallOptions& options = {});
-  /// The result of the oldest submitted call. Throws InputError if the model computed an index out of range.
+  /// The result of the oldest submitted call. Throws InputError if the model computed an index out of range: that call
+  /// changed no weight, but it counts as a step and has filled its destinations.
   Result wait();
   /// How many results `wait` has yet to give.
   int32_t pending() const;
 
   /// Starts over: weights from the seed, no optimizer state, step 0.
   void initialize();
-  /// From a safetensors file, an index of several, or a folder that holds either. Weights that match one of the `init`
-  /// patterns are initialised instead; any other that is missing or misshapen is an error.
+  /// From a safetensors file, an index of several, a folder that holds either, or a checkpoint. Weights that match one
+  /// of the `init` patterns are initialised instead; any other that is missing or misshapen is an error.
   void loadWeights(const std::string& path, const std::vector<std::string>& init = {});
   /// As one safetensors file, which is replaced whole or not at all. The first process writes.
   void saveWeights(const std::string& path);
@@ -140,7 +145,8 @@ class PLAIT_API Executor {
   /// A parameter's whole gradient, before clipping, from the last submitted call, which must have trained it.
   Tensor gradient(std::string_view parameter);
 
-  /// Replaces `directory` whole or not at all, but never one that is not a checkpoint. The first process writes.
+  /// Replaces the checkpoint in `directory` whole or not at all, and leaves other files alone. Throws InputError rather
+  /// than overwrite a file that belongs to no checkpoint. The first process writes.
   void saveCheckpoint(const std::string& directory, const DataPosition& position = {});
   /// Restores weights, optimizer state, the step and the seed. The checkpoint may come from any strategy.
   CheckpointInfo loadCheckpoint(const std::string& directory);

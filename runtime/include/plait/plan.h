@@ -15,8 +15,9 @@
 namespace plait {
 
 namespace plan {
+struct Entry;
 struct Plan;
-}
+}  // namespace plan
 
 /// A size that each call brings through its inputs' shapes, from 1 up to `bound`.
 struct SizeInfo {
@@ -116,6 +117,7 @@ class PLAIT_API Plan {
   /// For Plait's own compiler and tools. The constructor verifies the plan.
   explicit Plan(plan::Plan&& contents);
   const plan::Plan& contents() const;
+  const plan::Entry& contents(std::string_view entry) const;
 
  private:
   struct Impl;

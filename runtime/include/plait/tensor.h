@@ -20,7 +20,7 @@ enum class Memory : uint8_t { Host, Cuda };
 
 using Shape = std::vector<int64_t>;
 
-/// Throws InputError if an extent is negative, or if the tensor's bytes could not be counted in 64 bits.
+/// Throws InputError if an extent is negative, or if there are more than 2^56 elements.
 PLAIT_API int64_t elementCount(std::span<const int64_t> shape);
 
 /// A tensor in someone else's memory, which need not be aligned.
@@ -41,7 +41,8 @@ struct PLAIT_API TensorView {
   TensorView rows(int64_t start, int64_t count) const;
 };
 
-/// A tensor in host memory. Copies share their elements.
+/// A tensor in host memory. Copies share their elements, as those of a `shared_ptr` do: `const` does not protect them,
+/// and a span or view of them is valid as long as some copy lives.
 class PLAIT_API Tensor {
  public:
   /// An f32 tensor of shape [0].

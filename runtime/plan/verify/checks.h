@@ -13,6 +13,9 @@
 
 namespace plait::plan::checks {
 
+/// In larger plans, the first and last device of a class or group stand for all.
+constexpr int32_t kMostDevicesInFull = 16;
+
 /// Indices, ranks and dtypes: after this, the plan can be walked without leaving it.
 void structure(const Plan& plan);
 void program(const Program& program);

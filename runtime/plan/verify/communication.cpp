@@ -109,7 +109,9 @@ void messages(const Subject& subject) {
     for (const Counts& counts : allCounts[action.index]) {
       within([&] { return instructionText(fragment, counts.instruction); },
              [&] {
-               for (const int64_t position : {int64_t{0}, std::ssize(group.devices) - 1}) {
+               const int64_t last = std::ssize(group.devices) - 1;
+               const int64_t stride = plan.deviceCount <= kMostDevicesInFull ? 1 : std::max<int64_t>(last, 1);
+               for (int64_t position = 0; position <= last; position += stride) {
                  checkMeeting(group, counts, coordinatesAt(group, position, action.chunk), evaluate);
                }
              });

@@ -2,6 +2,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <utility>
 
 #include "runtime/plan/references.h"
 #include "runtime/plan/verify/checks.h"
@@ -11,6 +12,39 @@ namespace plait::plan::checks {
 namespace {
 
 bool isFloat(const Address& address) { return address.dtype != DType::I64; }
+
+void checkSweep(const Program& program, const Kernel& op) {
+  for (const Store& store : program.stores) {
+    require(store.mode == Store::Mode::Element || store.mode == Store::Mode::TotalSum,
+            "it has several parts, and rows");
+  }
+  for (const KernelPart& part : op.parts) {
+    require(part.parameters.empty(), "it has several parts, and parameters");
+    for (size_t index = 0; const View& view : part.operands) {
+      const View& first = op.parts[0].operands[index++];
+      require(view.strides[0] == Extent::One || (view.strides[0] == Extent::Zero && view == first),
+              "an operand is neither dense nor the same in all parts");
+    }
+  }
+}
+
+void checkLaunch(const CudaLaunch& launch, const Kernel& op) {
+  const KernelPart& part = op.parts[0];
+  const bool sweeps = launch.grid == CudaLaunch::Grid::Sweep;
+  require(launch.tile.size() == part.shape.size() && sweeps == (op.parts.size() > 1),
+          "its CUDA kernel is for another shape");
+  require(std::min({launch.threads, launch.cluster, launch.unitsPerTeam, sweeps ? launch.tile[0] : 1}) >= 1 &&
+              std::min({launch.sharedBytes, launch.stashBytes, launch.columnsPerBlock, launch.recordBytes,
+                        launch.columnSums, launch.totals, std::ranges::min(launch.tile)}) >= 0,
+          "its CUDA kernel has an impossible launch");
+  const size_t extents = part.shape.size() * (1 + part.operands.size()) + part.parameters.size();
+  for (const int64_t field : launch.fields) {
+    require(field >= 0 && std::cmp_less(field, extents), "its CUDA kernel takes an extent that it lacks");
+  }
+  for (const int64_t operand : launch.moving) {
+    require(inRange(operand, part.operands), "its CUDA kernel takes an operand that it lacks");
+  }
+}
 
 void check(const Plan& plan, const Kernel& op) {
   require(inRange(op.program, plan.programs), "it names no program");
@@ -33,6 +67,8 @@ void check(const Plan& plan, const Kernel& op) {
       require(node.opcode != Opcode::Parameter || inRange(node.immediate, part.parameters), "it lacks a parameter");
     }
   }
+  if (op.parts.size() > 1) checkSweep(program, op);
+  if (op.cudaKernel >= 0) checkLaunch(plan.cudaKernels[op.cudaKernel].launch, op);
 }
 
 void check(const Plan& /*plan*/, const Matmul& op) {
@@ -67,7 +103,7 @@ void check(const Plan& /*plan*/, const ScatterRows& op) {
 }
 
 void check(const Plan& /*plan*/, const Scan& op) {
-  require(op.input.dtype == op.output.dtype, "its dtypes do not go together");
+  require(op.input.dtype == op.output.dtype && op.input.dtype != DType::BF16, "its dtypes do not go together");
 }
 
 void check(const Plan& /*plan*/, const Collective& op) {
@@ -116,6 +152,8 @@ void extents(const Operation& operation, const ExtentValues& values) {
     const int64_t k = values[op->k];
     if (values[op->batch] == 0 || m == 0 || n == 0) return;
     checkLeadingStride(op->c, m, n, values);
+    require(!op->bias || (values[op->batch] == 1 && (n == 1 || values[op->c.strides[2]] == 1)),
+            "it has a bias that it cannot add");
     if (k == 0) return;
     checkLeadingStride(op->a, m, k, values);
     checkLeadingStride(op->b, k, n, values);

@@ -106,7 +106,7 @@ class DeviceChecker {
     std::array<std::vector<int32_t>, 2> steps;
     std::array<int32_t, 2> awaited{-1, -1};
     const auto streamOf = [&](int32_t step) {
-      return static_cast<int>(entry.actions[schedule.steps[step].action].kind);
+      return entry.actions[schedule.steps[step].action].kind == Action::Kind::Transfer ? 1 : 0;
     };
 
     for (int32_t index = 0; const DeviceSchedule::Step& step : schedule.steps) {
@@ -156,12 +156,11 @@ class DeviceChecker {
 
 void memory(const Subject& subject) {
   // The devices of a class run the same instructions, on the largest share first and at the largest offsets last.
-  constexpr int32_t kFewDevices = 16;
   DeviceChecker checker(subject);
   for (const DeviceClass& layout : subject.plan.classes) {
     for (const int32_t device : layout.devices) {
       const bool extreme = device == layout.devices.front() || device == layout.devices.back();
-      if (!extreme && subject.plan.deviceCount > kFewDevices) continue;
+      if (!extreme && subject.plan.deviceCount > kMostDevicesInFull) continue;
       within([&] { return fmt::format("device {}", device); }, [&] { checker.check(device); });
     }
   }

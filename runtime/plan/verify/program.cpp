@@ -45,10 +45,6 @@ std::string_view signatureOf(Opcode opcode) {
   throw InputError("a node has an unknown opcode");
 }
 
-ValueKind kindOf(const ProgramOperand& operand) {
-  return operand.dtype == DType::I64 ? ValueKind::Int : ValueKind::Float;
-}
-
 void checkKinds(const Program& program, int32_t index) {
   const Node& node = program.nodes[index];
   const std::string_view signature = signatureOf(node.opcode);
@@ -81,7 +77,7 @@ void program(const Program& program) {
     checkKinds(program, index++);
     if (node.opcode == Opcode::Load || node.opcode == Opcode::LoadAt) {
       require(inRange(node.immediate, program.operands), "a load names no operand");
-      require(kindOf(program.operands[node.immediate]) == node.kind, "a load has another kind than its operand");
+      require(kindOf(program.operands[node.immediate].dtype) == node.kind, "a load has another kind than its operand");
       loaded[node.immediate] = true;
     }
     require(node.opcode != Opcode::Index || (node.immediate >= 0 && node.immediate < program.rank),
@@ -91,7 +87,7 @@ void program(const Program& program) {
     require(inRange(store.node, program.nodes) && inRange(store.operand, program.operands),
             "a store names no node or no operand");
     require(!loaded[store.operand], "an operand is both loaded and stored");
-    require(kindOf(program.operands[store.operand]) == program.nodes[store.node].kind,
+    require(kindOf(program.operands[store.operand].dtype) == program.nodes[store.node].kind,
             "a store has another kind than its operand");
   }
 }

@@ -132,7 +132,7 @@ void checkSchedule(const Entry& entry, const DeviceSchedule& schedule, const Dev
   require(isByteCount(schedule.arenaBytes) && layout.stateBytes <= schedule.arenaBytes,
           "the states lie outside the arena");
   for (const ByteRange& range : {schedule.inputs, schedule.outputs}) {
-    require(isByteCount(range.start) && isByteCount(range.bytes), "inputs or outputs have an impossible place");
+    require(isOffset(range.start) && isOffset(range.bytes), "inputs or outputs have an impossible place");
     if (range.bytes == 0) continue;
     require(range.start >= layout.stateBytes, "inputs or outputs lie among the states");
     require(range.start + range.bytes <= schedule.arenaBytes, "inputs or outputs lie outside the arena");

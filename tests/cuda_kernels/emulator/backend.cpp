@@ -5,6 +5,7 @@
 #include <random>
 
 #include "codegen/cuda/generate.h"
+#include "runtime/cuda/kernels/bucket.h"
 #include "runtime/cuda/kernels/operations.h"
 #include "tests/cuda_kernels/emulator/gpu.h"
 
@@ -49,7 +50,7 @@ class EmulatedBackend final : public exec::Backend {
   EmulatedBackend(const plan::Plan& plan, const Setting& setting)
       : plan_(plan),
         gpu_(std::make_shared<EmulatedGpu>(setting.clusters)),
-        site_(gpu_, setting.multiprocessors),
+        list_(gpu_, setting.multiprocessors),
         arenas_(plan.deviceCount) {
     for (size_t index = 0; index < plan.classes.size(); ++index) {
       for (const int32_t device : plan.classes[index].devices) {
@@ -82,7 +83,7 @@ class EmulatedBackend final : public exec::Backend {
       }
     }
     auto prepared = std::make_unique<Prepared>();
-    prepared->launches = site_.take();
+    prepared->launches = list_.take();
     return prepared;
   }
 
@@ -93,45 +94,29 @@ class EmulatedBackend final : public exec::Backend {
  private:
   void add(const exec::Compute& compute, std::byte* arena) {
     if (const auto* kernel = std::get_if<plan::Kernel>(compute.operation)) {
-      cuda::addKernel(site_, plan_.cudaKernels[kernel->cudaKernel], *kernel, compute.frame, arena);
+      cuda::addKernel(list_, plan_.cudaKernels[kernel->cudaKernel], *kernel, compute.frame, arena);
     } else if (const auto* attention = std::get_if<plan::Attention>(compute.operation)) {
-      cuda::addAttention(site_, *attention, compute.frame, arena);
+      cuda::addAttention(list_, *attention, compute.frame, arena);
       // They have their zeros already, so this must change no query that sees a key.
-      if (attention->mask && !attention->gradients) cuda::addBlindQueries(site_, *attention, compute.frame, arena);
+      if (attention->mask && !attention->gradients) cuda::addBlindQueries(list_, *attention, compute.frame, arena);
     } else if (const auto* scatter = std::get_if<plan::ScatterRows>(compute.operation)) {
-      cuda::addScatter(site_, *scatter, compute.frame, arena);
+      cuda::addScatter(list_, *scatter, compute.frame, arena);
     } else {
-      cuda::addScan(site_, std::get<plan::Scan>(*compute.operation), compute.frame, arena);
+      cuda::addScan(list_, std::get<plan::Scan>(*compute.operation), compute.frame, arena);
     }
   }
 
   void addMeeting(std::span<const exec::Command> commands) {
-    using Kind = plan::Collective::Kind;
-    const auto& first = std::get<exec::BoundCollective>(commands.front().work);
-    std::vector<cuda::CombineItem> items;
-    for (size_t index = 0; index < first.items.size(); ++index) {
-      const exec::BoundCollective::Item& whole = first.items[index];
-      const std::vector<int64_t> parts = first.kind == Kind::AllReduce ? std::vector{whole.count} : whole.partCounts;
-      int64_t start = 0;
-      for (int32_t part = 0; part < std::ssize(parts); start += parts[part++] * plan::byteWidth(whole.dtype)) {
-        cuda::CombineItem& item = items.emplace_back(cuda::CombineItem{whole.dtype, parts[part]});
-        for (const exec::Command& command : commands) {
-          const auto& member = std::get<exec::BoundCollective>(command.work);
-          std::byte* input = arenas_[command.device].get() + member.items[index].input;
-          std::byte* output = arenas_[command.device].get() + member.items[index].output;
-          if (first.kind != Kind::AllGather) item.inputs.push_back(input + start);
-          if (first.kind != Kind::ReduceScatter) item.outputs.push_back(output + start);
-          if (first.kind == Kind::AllGather && member.rank == part) item.inputs.push_back(input);
-          if (first.kind == Kind::ReduceScatter && member.rank == part) item.outputs.push_back(output);
-        }
-      }
+    std::vector<cuda::Attendee> attendees;
+    for (const exec::Command& command : commands) {
+      attendees.push_back({arenas_[command.device].get(), &std::get<exec::BoundCollective>(command.work)});
     }
-    cuda::addCombine(site_, items, first.reduction);
+    cuda::addCombine(list_, cuda::combineLocally(attendees), attendees.front().side->reduction);
   }
 
   const plan::Plan& plan_;
   std::shared_ptr<EmulatedGpu> gpu_;
-  cuda::Site site_;
+  cuda::LaunchList list_;
   std::vector<std::shared_ptr<std::byte>> arenas_;
 };
 

@@ -9,7 +9,7 @@
 #include <cstring>
 
 #include "plait/error.h"
-#include "runtime/io/descriptor.h"
+#include "support/io/descriptor.h"
 
 namespace plait::testing {
 namespace {

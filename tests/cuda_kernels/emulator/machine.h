@@ -5,7 +5,7 @@
 #include <memory>
 #include <vector>
 
-#include "runtime/cuda/kernels/site.h"
+#include "runtime/cuda/kernels/launch_list.h"
 #include "tests/cuda_kernels/emulator/thread.h"
 
 namespace plait::testing {

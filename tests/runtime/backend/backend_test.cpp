@@ -116,7 +116,7 @@ void BackendTest::SetUp() {
   if (GetParam() != Target::Cuda) return;
   const exec::Module* module = loadCudaModule();
   if (module == nullptr) GTEST_SKIP() << "no GPU: " << ::testing::PrintToString(dlerror());
-  if (exec::Probe probe = module->probe(); !probe.available) GTEST_SKIP() << "no GPU: " << probe.reason;
+  if (ComponentStatus probe = module->probe(); !probe.available) GTEST_SKIP() << "no GPU: " << probe.reason;
 }
 
 Session BackendTest::open(Rig& rig, int32_t threads) {

@@ -133,7 +133,7 @@ void addRunningTotal(Rig& rig, const plan::Address& state) {
   }
 }
 
-TEST_P(BackendTest, CallsOverlapOnTwoLanes) {
+TEST_P(BackendTest, CallsOverlapOnAllLanes) {
   Rig rig({{2, 1, {0, 1}}});
   addRunningTotal(rig, rig.buffer("state", I64, kCallCount, integers(0, 0)));
   Session session = open(rig);
@@ -141,21 +141,23 @@ TEST_P(BackendTest, CallsOverlapOnTwoLanes) {
   for (int32_t device : {0, 1}) backend.write(device, 0, rig.firstBytes(device));
 
   constexpr int64_t kCalls = 8;
-  for (int64_t call = 1; call <= kCalls + 1; ++call) {
-    int lane = static_cast<int>(call % 2);
+  for (int64_t call = 1; call < kCalls + exec::kLanes; ++call) {
+    int lane = static_cast<int>(call % exec::kLanes);
     for (int32_t device = 0; call <= kCalls && device < 2; ++device) {
       for (int64_t i = 0; i < kCallCount; ++i) {
         encode(backend.inputs(device, lane).data(), Place{0, I64} + i, {.integer = call * (i + device)});
       }
     }
     if (call <= kCalls) backend.submit(*session.executable, lane, false);
-    if (call == 1) continue;
-    EXPECT_TRUE(backend.wait(1 - lane).empty());
+    const int64_t oldest = call + 1 - exec::kLanes;
+    if (oldest < 1) continue;
+    lane = static_cast<int>(oldest % exec::kLanes);
+    EXPECT_TRUE(backend.wait(lane).empty());
     for (int32_t device : {0, 1}) {
       for (int64_t i = 0; i < kCallCount; ++i) {
-        ASSERT_EQ(decode(backend.outputs(device, 1 - lane).data(), Place{0, I64} + i).integer,
-                  3 * (i + device) * call * (call - 1) / 2)
-            << "call " << call - 1 << ", device " << device << ", element " << i;
+        ASSERT_EQ(decode(backend.outputs(device, lane).data(), Place{0, I64} + i).integer,
+                  3 * (i + device) * oldest * (oldest + 1) / 2)
+            << "call " << oldest << ", device " << device << ", element " << i;
       }
     }
   }

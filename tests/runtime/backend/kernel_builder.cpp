@@ -45,15 +45,15 @@ int32_t KernelBuilder::append(plan::Node node) {
 
 int32_t KernelBuilder::load(DType dtype, const Fill& fill, uint32_t axes) {
   return append(
-      {.opcode = Opcode::Load, .kind = testing::kindOf(dtype), .immediate = newOperand("input", dtype, fill, axes)});
+      {.opcode = Opcode::Load, .kind = plan::kindOf(dtype), .immediate = newOperand("input", dtype, fill, axes)});
 }
 
 int32_t KernelBuilder::load(const plan::View& view) {
-  return append({.opcode = Opcode::Load, .kind = testing::kindOf(view.address.dtype), .immediate = operandOf(view)});
+  return append({.opcode = Opcode::Load, .kind = plan::kindOf(view.address.dtype), .immediate = operandOf(view)});
 }
 
 int32_t KernelBuilder::loadAt(const plan::View& view, int32_t shift, int32_t wanted) {
-  return append({Opcode::LoadAt, testing::kindOf(view.address.dtype), shift, wanted, -1, operandOf(view)});
+  return append({Opcode::LoadAt, plan::kindOf(view.address.dtype), shift, wanted, -1, operandOf(view)});
 }
 
 int32_t KernelBuilder::real(float value) { return append({.immediate = std::bit_cast<uint32_t>(value)}); }

@@ -42,10 +42,6 @@ struct Place {
   Place operator+(int64_t elements) const { return {offset + elements * plan::byteWidth(dtype), dtype}; }
 };
 
-constexpr plan::ValueKind kindOf(plan::DType dtype) {
-  return dtype == plan::DType::I64 ? plan::ValueKind::Int : plan::ValueKind::Float;
-}
-
 Value decode(const std::byte* arena, Place place);
 /// Rounds to nearest even.
 void encode(std::byte* arena, Place place, const Value& value);

@@ -61,7 +61,6 @@ std::string describe(Form form) {
 Rig::Rig(std::vector<plan::Group> groups, int32_t chunks) : stateBytes_(kGuardBytes) {
   plan.chunks = chunks;
   plan.groups = std::move(groups);
-  plan.groupLayers.resize(plan.groups.size());
   plan.entries.push_back({.name = "test"});
   for (const plan::Group& group : plan.groups) {
     plan.deviceCount = std::max(plan.deviceCount, std::ranges::max(group.devices) + 1);
@@ -158,7 +157,7 @@ void Rig::finish() {
   for (int32_t device = 0; device < plan.deviceCount; ++device) schedule(device);
 }
 
-/// Each device is a class of its own, and each of its steps waits for the one before.
+/// Each device is a class of its own. A step waits for the one before where only one of the two is a transfer.
 void Rig::schedule(int32_t device) {
   auto inGroup = [&](int32_t group) { return std::ranges::count(plan.groups[group].devices, device) > 0; };
   plan::DeviceClass layout{.devices = {device}, .stateBytes = stateBytes_};

@@ -1,13 +1,13 @@
 plait_library(plait_sample_plan SOURCES sample_plan.cpp DEPENDS plait_plan)
 target_compile_options(plait_sample_plan PRIVATE -O0)
-plait_test(executor_test SOURCES copier_test.cpp executor_test.cpp plan_test.cpp DEPENDS plait_sample_plan plait_runtime_static)
+plait_test(executor_test SOURCES copier_test.cpp executor_test.cpp files_test.cpp launch_test.cpp DEPENDS plait_sample_plan plait_runtime_static)
 if(TARGET plait_compiler)
   target_sources(executor_test PRIVATE compiled_test.cpp)
   target_link_libraries(executor_test PRIVATE plait_compiler)
   if(TARGET plait_cuda)
     # It reads the GPU's free memory, which other tests would change.
     plait_test(gpu_memory_test SERIAL SOURCES gpu_memory_test.cpp
-               DEPENDS plait_runtime_static plait_compiler CUDA::cudart_static)
+               DEPENDS plait_compiler plait_runtime_static CUDA::cudart_static)
     add_dependencies(gpu_memory_test plait_cuda)
   endif()
 endif()

@@ -1,48 +1,25 @@
-// The public API on the sample plan: calls, weights and checkpoints.
+// The public API on the sample plan: calls and weights.
 #include "plait/executor.h"
 
 #include <gmock/gmock.h>
-#include <sys/resource.h>
 
 #include <array>
 #include <cmath>
-#include <csignal>
 #include <filesystem>
-#include <fstream>
-#include <numeric>
 #include <thread>
 
 #include "plait/dlpack.h"
 #include "runtime/exec/initializer.h"
-#include "runtime/exec/launch.h"
-#include "runtime/io/safetensors.h"
-#include "tests/runtime/exec/sample_plan.h"
+#include "tests/runtime/exec/sample_executor.h"
 #include "tests/support/refusal.h"
 
 namespace plait {
 namespace {
 
 namespace fs = std::filesystem;
+using namespace test;
 using testing::AllOf;
 using testing::HasSubstr;
-using Floats = std::vector<float>;
-using Integers = std::vector<int64_t>;
-
-Floats floatsOf(const Tensor& tensor) { return {tensor.floats().begin(), tensor.floats().end()}; }
-Integers integersOf(const Tensor& tensor) { return {tensor.integers().begin(), tensor.integers().end()}; }
-
-Executor open(uint64_t seed = 0, uint64_t stressSeed = 0) {
-  return Executor(Plan(test::samplePlan()),
-                  {.backend = BackendKind::Cpu, .threads = 2, .seed = seed, .stressSeed = stressSeed});
-}
-
-/// 0, 1, 2 ... in rows of four.
-Tensor counting(int64_t rows) {
-  Tensor tensor(DType::F32, {rows, 4});
-  std::iota(tensor.floats().begin(), tensor.floats().end(), 0.0F);
-  return tensor;
-}
-
 /// What the sample plan computes, with `w` updated in place.
 Floats step(std::span<const float> x, Floats& w, float rate = 0.5) {
   Floats y;
@@ -63,6 +40,13 @@ TEST(Calls, EveryBatchSizeGivesTheRightRowsAndUpdate) {
     EXPECT_EQ(result.step, rows);
   }
   EXPECT_EQ(floatsOf(executor.read("w")), w);
+}
+
+TEST(Calls, NoRowsAndStepZeroAreRefused) {
+  Executor executor = open();
+  const Tensor x = counting(2);
+  EXPECT_THAT(refusal([&] { executor.call("train", {{"x", x, Integers()}}); }), HasSubstr("selects no rows"));
+  EXPECT_THAT(refusal([&] { executor.call("train", {{"x", x}}, {.step = 0}); }), HasSubstr("expected 1 or more"));
 }
 
 TEST(Calls, ResultsComeInOrderWhileBindingsAreEvicted) {
@@ -206,149 +190,6 @@ TEST(Weights, DrawsHaveTheRightMoments) {
   EXPECT_NEAR(moment(Normal, 2, 1), 0, 0.0064);
   EXPECT_NEAR(moment(Uniform, 1), 0, 0.0037);
   EXPECT_NEAR(moment(Uniform, 2), 1.0 / 3, 0.0019);
-}
-
-class Files : public testing::Test {
- protected:
-  Files() { fs::create_directories(root); }
-  ~Files() override { fs::remove_all(root); }
-
-  /// An executor after `steps` steps, whose momentum is not zero.
-  static Executor trained(int steps) {
-    Executor executor = open(UINT64_MAX);
-    executor.write("train/momentum/w", TensorView::of(Floats{5, 6, 7, 8}, {4}));
-    for (int i = 0; i < steps; ++i) executor.submit("train", {{"x", counting(2)}});
-    return executor;
-  }
-
-  fs::path root = fs::temp_directory_path() / ("plait-executor-" + std::to_string(getpid()));
-  fs::path folder = root / "run" / "latest";
-};
-
-TEST_F(Files, WeightsThatDoNotFitAreNamedUnlessInitialised) {
-  const std::vector<io::TensorDeclaration> declarations{{"w", io::Scalar::F64, {4}}, {"table", io::Scalar::F32, {0}}};
-  io::SafetensorsWriter writer(root / "w.safetensors", declarations);
-  writer.write(0, 0, std::as_bytes(std::span<const double>(std::vector<double>{9, 8, 7, 6})));
-  writer.commit();
-  Executor executor = open();
-  EXPECT_THAT(refusal([&] { executor.loadWeights(root / "w.safetensors"); }),
-              HasSubstr("tensor 'table' has the shape [0], expected [5, 12]"));
-  EXPECT_THAT(refusal([&] { executor.loadWeights(root / "w.safetensors", {"tabel"}); }), HasSubstr("mean 'table'?"));
-  EXPECT_EQ(floatsOf(executor.read("w")), (Floats{1, 2, 3, 4}));
-  executor.loadWeights(root / "w.safetensors", {"t*"});
-  EXPECT_EQ(floatsOf(executor.read("w")), (Floats{9, 8, 7, 6}));
-  EXPECT_EQ(floatsOf(executor.read("table")), floatsOf(open().read("table")));
-}
-
-TEST_F(Files, AValueBeyondF32ChangesNoWeight) {
-  const std::vector<io::TensorDeclaration> declarations{{"w", io::Scalar::F64, {4}},
-                                                        {"table", io::Scalar::F64, {5, 12}}};
-  const std::vector<double> values(60, 1e300);
-  io::SafetensorsWriter writer(root / "w.safetensors", declarations);
-  writer.write(0, 0, std::vector<std::byte>(32));
-  writer.write(1, 0, std::as_bytes(std::span(values)));
-  writer.commit();
-  Executor executor = trained(0);
-  executor.initialize();
-  EXPECT_THAT(refusal([&] { executor.loadWeights(root / "w.safetensors"); }), HasSubstr("'table'[0, 0]"));
-  EXPECT_EQ(floatsOf(executor.read("w")), (Floats{1, 2, 3, 4}));
-}
-
-TEST_F(Files, CheckpointRestoresEverything) {
-  trained(1).saveCheckpoint(folder);
-  std::ofstream(folder / "log.jsonl") << "mine";
-  Executor first = trained(3);
-  first.saveCheckpoint(folder, {{"rows \"taken\"", 6}});
-  Executor second = open();
-  EXPECT_EQ(second.loadCheckpoint(folder).position, (DataPosition{{"rows \"taken\"", 6}}));
-  EXPECT_EQ(second.step(), 3);
-  EXPECT_EQ(second.seed(), UINT64_MAX);
-  for (const char* name : {"w", "table", "train/momentum/w"}) {
-    EXPECT_EQ(floatsOf(second.read(name)), floatsOf(first.read(name))) << name;
-  }
-  EXPECT_EQ(std::distance(fs::directory_iterator(folder), {}), 4);
-}
-
-TEST_F(Files, AnyChangedByteIsDamage) {
-  Executor executor = trained(1);
-  executor.saveCheckpoint(folder, {{"epoch", 1}});
-  for (const fs::path& file : fs::directory_iterator(folder)) {
-    std::fstream stream(file, std::ios::in | std::ios::out | std::ios::binary);
-    const std::string good(std::istreambuf_iterator<char>(stream), {});
-    const size_t metadata = good.find("__metadata__");
-    for (size_t index = 0; index < good.size(); ++index) {
-      if (index >= metadata && index < good.find('}', metadata)) continue;  // Nothing reads it.
-      stream.seekp(index).put(static_cast<char>(good[index] ^ 1)).flush();
-      EXPECT_THROW(executor.loadCheckpoint(folder), InputError) << file << " at " << index;
-      stream.seekp(index).put(good[index]).flush();
-    }
-  }
-  EXPECT_NO_THROW(executor.loadCheckpoint(folder));
-}
-
-TEST_F(Files, AWriterKilledAfterAnyRenameLeavesOneWholeCheckpoint) {
-  const std::vector<std::string> files{"model.safetensors", "optimizer.safetensors", "checkpoint.json"};
-  trained(2).saveCheckpoint(root / "new");
-  for (int renames = 0; renames <= 4; ++renames) {
-    trained(1).saveCheckpoint(folder);
-    fs::copy(root / "new", folder / (renames == 0 ? ".partial" : ".complete"));
-    for (int moved = 0; moved < renames - 1; ++moved)
-      fs::rename(folder / ".complete" / files[moved], folder / files[moved]);
-    Executor executor = open();
-    EXPECT_EQ(executor.loadCheckpoint(folder).step, renames == 0 ? 1 : 2);
-    EXPECT_EQ(floatsOf(executor.read("w")), floatsOf(trained(executor.step()).read("w")));
-  }
-}
-
-TEST_F(Files, AFullDiskLeavesTheLastCheckpointAndTheExecutor) {
-  trained(1).saveCheckpoint(folder);
-  Executor executor = trained(2);
-  rlimit usual{};
-  ASSERT_EQ(getrlimit(RLIMIT_FSIZE, &usual), 0);
-  const rlimit small{300, usual.rlim_max};
-  std::signal(SIGXFSZ, SIG_IGN);
-  ASSERT_EQ(setrlimit(RLIMIT_FSIZE, &small), 0);
-  EXPECT_THROW(executor.saveCheckpoint(folder), RunError);
-  ASSERT_EQ(setrlimit(RLIMIT_FSIZE, &usual), 0);
-  EXPECT_EQ(open().loadCheckpoint(folder).step, 1);
-  executor.saveCheckpoint(folder);
-  EXPECT_EQ(open().loadCheckpoint(folder).step, 2);
-}
-
-TEST_F(Files, OtherFoldersAreNeverReplaced) {
-  EXPECT_NO_THROW(checkCheckpointTarget(root));
-  EXPECT_NO_THROW(checkCheckpointTarget(folder));
-  std::ofstream(root / "model.safetensors") << "precious";
-  EXPECT_FALSE(isCheckpoint(root));
-  EXPECT_THAT(refusal([&] { checkCheckpointTarget(root); }), HasSubstr("is not a checkpoint"));
-  EXPECT_THAT(refusal([&] { checkCheckpointTarget(root / "model.safetensors" / "a"); }), HasSubstr("this is a file"));
-  EXPECT_THAT(refusal([&] { open().saveCheckpoint(root); }), HasSubstr("is not a checkpoint"));
-  EXPECT_EQ(fs::file_size(root / "model.safetensors"), 8);
-}
-
-std::string launchIn(const std::map<std::string, std::string>& variables) {
-  const exec::Launch launch = exec::readLaunch([&](const char* name) {
-    const auto found = variables.find(name);
-    return found != variables.end() ? found->second.c_str() : nullptr;
-  });
-  return (testing::Message() << launch.launcher << " " << launch.rank << "/" << launch.size << " local "
-                             << launch.localRank << (launch.mpi ? " mpi" : ""))
-      .GetString();
-}
-
-TEST(Launch, TheInnermostLauncherCounts) {
-  EXPECT_EQ(launchIn({{"SLURM_PROCID", "0"}, {"SLURM_NTASKS", "8"}}), " 0/1 local 0");
-  std::map<std::string, std::string> variables{
-      {"SLURM_PROCID", "1"}, {"SLURM_STEP_NUM_TASKS", "2"}, {"SLURM_LOCALID", "1"}};
-  EXPECT_EQ(launchIn(variables), "srun 1/2 local 1");
-  variables.insert({{"PMI_RANK", "1"}, {"PMI_SIZE", "2"}});
-  EXPECT_EQ(launchIn(variables), "mpirun 1/2 local 1 mpi");
-  variables.insert({{"RANK", "11"}, {"WORLD_SIZE", "16"}, {"LOCAL_RANK", "3"}});
-  EXPECT_EQ(launchIn(variables), "torchrun 11/16 local 3");
-  variables["RANK"] = "16";
-  EXPECT_THAT(refusal([&] { launchIn(variables); }), AllOf(HasSubstr("RANK is 16"), HasSubstr("WORLD_SIZE")));
-  variables["RANK"] = "one";
-  EXPECT_THAT(refusal([&] { launchIn(variables); }), HasSubstr("RANK is 'one'"));
 }
 
 }  // namespace

@@ -20,12 +20,12 @@ class Pairs : public testing::Test {
  protected:
   Pairs() {
     int rank = 0;
-    MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+    EXPECT_EQ(MPI_Comm_rank(MPI_COMM_WORLD, &rank), MPI_SUCCESS);
     seed = rank / 2;
-    MPI_Comm_split(MPI_COMM_WORLD, rank / 2, rank, &pair);
+    EXPECT_EQ(MPI_Comm_split(MPI_COMM_WORLD, rank / 2, rank, &pair), MPI_SUCCESS);
     job = Job::fromMpi(MPI_Comm_c2f(pair));
   }
-  ~Pairs() override { MPI_Comm_free(&pair); }
+  ~Pairs() override { EXPECT_EQ(MPI_Comm_free(&pair), MPI_SUCCESS); }
 
   Executor open(const Job& in) const {
     return Executor(Plan(test::samplePlan()), {.backend = BackendKind::Cpu, .threads = 1, .seed = seed, .job = in});
@@ -50,7 +50,7 @@ TEST_F(Pairs, ComputeAndSaveWhatOneProcessDoes) {
   while (alone.pending() > 0) EXPECT_EQ(floatsOf(together.wait()["y"]), floatsOf(alone.wait()["y"]));
 
   int writer = getpid();
-  MPI_Bcast(&writer, 1, MPI_INT, 0, pair);
+  EXPECT_EQ(MPI_Bcast(&writer, 1, MPI_INT, 0, pair), MPI_SUCCESS);
   const std::string path = testing::TempDir() + "plait-job-" + std::to_string(writer) + ".safetensors";
   together.saveWeights(path);
   together.initialize();
@@ -58,6 +58,15 @@ TEST_F(Pairs, ComputeAndSaveWhatOneProcessDoes) {
   for (const char* name : {"w", "table"})
     EXPECT_THAT(floatsOf(together.read(name)), ElementsAreArray(floatsOf(alone.read(name))));
   if (job.rank() == 0) std::remove(path.c_str());
+}
+
+TEST_F(Pairs, WaitNoLongerThanTheExecutorSays) {
+  Executor executor(Plan(test::samplePlan()),
+                    {.backend = BackendKind::Cpu, .threads = 1, .job = job, .timeoutSeconds = 3});
+  if (job.rank() == 0) {
+    EXPECT_THAT([&] { executor.anyProcess(true); }, testing::ThrowsMessage<RunError>(HasSubstr("timed out after 3 s")));
+  }
+  EXPECT_EQ(MPI_Barrier(pair), MPI_SUCCESS);
 }
 
 TEST_F(Pairs, HearOfEachOthersErrors) {
@@ -69,7 +78,7 @@ TEST_F(Pairs, HearOfEachOthersErrors) {
               HasSubstr("holds 10 in row 11, but layer 'loss' expects 0 to 9, or -100 to ignore (in process 1)"));
   EXPECT_THAT(refusal([&] { executor.call("train", {{"x", x.view().rows(0, job.rank() + 1)}}); }),
               HasSubstr("and process 1 has step 1 of 'train' with batch = 2"));
-  EXPECT_THAT(refusal([&] { executor.saveWeights(testing::TempDir()); }), HasSubstr("error: "));
+  EXPECT_THAT(refusal([&] { executor.saveWeights(testing::TempDir()); }), HasSubstr("found a folder"));
   EXPECT_THAT(refusal([&] { executor.requireSame(job.rank() == 0 ? "this" : "that", ""); }),
               HasSubstr("process 0 is at this, and process 1 at that"));
   EXPECT_TRUE(executor.anyProcess(job.rank() == 1));
@@ -85,9 +94,8 @@ TEST_F(Pairs, HearOfEachOthersErrors) {
 
 int main(int argc, char** argv) {
   int provided = 0;
-  MPI_Init_thread(&argc, &argv, MPI_THREAD_SERIALIZED, &provided);
+  if (MPI_Init_thread(&argc, &argv, MPI_THREAD_SERIALIZED, &provided) != MPI_SUCCESS) return 1;
   testing::InitGoogleTest(&argc, argv);
   const int status = RUN_ALL_TESTS();
-  MPI_Finalize();
-  return status;
+  return MPI_Finalize() == MPI_SUCCESS ? status : 1;
 }

@@ -131,7 +131,7 @@ class Builder {
                              .label = "sums"},
                             {Collective{.items = {{{kG}, {kG}, four}}}, Stream::Replica, {kSums}, true, "reduce"}};
     const View w{{kW}, {Extent::One}};
-    Fragment update{.name = "update", .phase = Fragment::Phase::Update};
+    Fragment update{.name = "update", .phases = Fragment::bitOf(Fragment::Phase::Update)};
     update.instructions = {
         {.operation = kernel({.nodes = {load(0), load(1), load(2), node(Opcode::Mul, 1, 2), node(Opcode::Sub, 0, 3)},
                               .stores = {{.node = 4, .operand = 3}}},

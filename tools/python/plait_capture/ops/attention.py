@@ -17,8 +17,10 @@ def merge_heads(b: Builder, x: Value) -> Value:
     return b.reshape(b.transpose(x, 1, 2), (rows, positions, heads * size))
 
 
-def is_causal(mask: Value) -> bool:
+def is_causal(mask: Value, q: Value, k: Value) -> bool:
     data = mask.constant
+    if mask.shape[-2:] != (q.shape[-2], k.shape[-2]):
+        return False
     if data is None or data.shape[-2:] != mask.shape[-2:] or math.prod(data.shape[:-2]) != 1:
         return False
     return torch.equal(data, torch.ones_like(data).tril())
@@ -40,7 +42,7 @@ def attention(call: Call) -> Value:
     usual = 1 / math.sqrt(fixed(q.shape[-1]))
     scale = usual if call["scale"] is None else call["scale"]
     hides = mask is not None and call.dtypes["attn_mask"] == torch.bool
-    if mask and hides and (as_number(mask) == 1 or is_causal(mask)):
+    if mask and hides and (as_number(mask) == 1 or is_causal(mask, q, k)):
         causal = causal or as_number(mask) != 1
         mask = None
     if mask:

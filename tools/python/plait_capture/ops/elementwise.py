@@ -30,6 +30,8 @@ def nonzero(b: Builder, x: Operand) -> Value:
 
 def choose(b: Builder, truth: Value, if_true: Operand, if_false: Operand) -> Value:
     parts = [(truth, if_true), (negation(b, truth), if_false)]
+    if all(x.integer if isinstance(x, Value) else isinstance(x, int) for _, x in parts):
+        parts = [(b.cast(weight, True), x) for weight, x in parts]
     terms = [b.map("mul", weight, x) for weight, x in parts if as_number(x) != 0] or [b.map("mul", truth, 0)]
     return terms[0] if len(terms) == 1 else b.map("add", *terms)
 
@@ -91,11 +93,14 @@ def arithmetic(call: Call) -> Value:
 @converts("eq", "ne", "lt", "le", "gt", "ge")
 def compare(call: Call) -> Value:
     b, x, y = call.b, operand(call, "self"), operand(call, "other")
-    if call.op in ("ge", "lt"):
+    equal = b.map("equal", x, y)
+    if call.op in ("eq", "ne"):
+        return equal if call.op == "eq" else negation(b, equal)
+    if call.op in ("gt", "ge"):
         x, y = y, x
-    # x <= y exactly where relu(x - y) is 0.
-    holds = b.map("equal", x, y) if call.op in ("eq", "ne") else b.map("equal", b.map("relu", b.map("sub", x, y)), 0)
-    return negation(b, holds) if call.op in ("ne", "lt", "gt") else holds
+    # relu(x - y) is 0 where x < y or they are equal and finite, and is NaN where either is.
+    less = b.map("mul", b.map("equal", b.map("relu", b.map("sub", x, y)), 0), negation(b, equal))
+    return less if call.op in ("lt", "gt") else b.map("add", less, equal)
 
 
 @converts("__and__", "bitwise_and", "logical_and", "__or__", "bitwise_or", "logical_or", "bitwise_not", "logical_not")

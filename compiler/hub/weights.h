@@ -1,0 +1,29 @@
+// Weight files on their way in and out.
+#pragma once
+
+#include <functional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "runtime/io/safetensors.h"
+
+namespace plait::hub {
+
+struct OutgoingTensor {
+  std::string name;
+  std::vector<int64_t> shape;
+  /// Gives elements from a row-major index on.
+  std::function<void(int64_t, std::span<float>)> read;
+};
+
+/// `stored` under another name, with its two axes swapped if `transpose`.
+OutgoingTensor copyOf(io::StoredTensor stored, std::string name, bool transpose);
+
+/// Writes them as f32, a piece at a time. Returns the number of elements.
+int64_t writeWeights(const std::string& path, std::span<const OutgoingTensor> tensors);
+
+/// Creates `path` and its parents. Throws InputError if that fails.
+void makeFolder(const std::string& path);
+
+}  // namespace plait::hub

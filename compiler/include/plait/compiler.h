@@ -1,0 +1,62 @@
+// Compiles a model and a strategy into a plan. Needs no GPU.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "plait/error.h"
+
+namespace plait {
+
+/// A JSON document.
+struct Source {
+  std::string name;                 ///< What messages call it, and the file to read when there is no `text`.
+  std::optional<std::string> text;  ///< The document itself.
+
+  static Source fromFile(std::string path) { return {std::move(path), std::nullopt}; }
+  static Source fromText(std::string text, std::string name = "<text>") { return {std::move(name), std::move(text)}; }
+};
+
+/// The orders in which a pipeline can take its micro-batches. Later releases may add some.
+inline constexpr std::array kSchedules = {"gpipe", "1f1b", "interleaved", "zero-bubble"};
+
+/// The regular strategy, as on the command line. The compiler checks every value.
+///
+/// Beside a file with `place` rules, `dp`, `tp`, `pp` and `virtualStages` are refused. The others replace its keys.
+struct StrategyFlags {
+  std::optional<int64_t> dp;             ///< Data replicas.
+  std::optional<int64_t> tp;             ///< Tensor shards.
+  std::optional<int64_t> pp;             ///< Pipeline stages, cut by cost.
+  std::optional<int64_t> virtualStages;  ///< Stages on each device, for the interleaved schedule.
+  std::optional<int64_t> microbatches;
+  std::optional<std::string> schedule;  ///< One of `kSchedules`.
+  std::optional<int64_t> zero;
+  std::optional<double> bucketMb;
+  bool sequenceParallel = false;
+  /// Patterns. An empty list stands for each repeated instance, or each stage where nothing repeats.
+  std::optional<std::vector<std::string>> recompute;
+};
+
+struct CompileOptions {
+  std::optional<Source> strategy;
+  StrategyFlags flags;
+  std::vector<std::pair<std::string, int64_t>> sizes;  ///< New values for the model's `sizes` (`--set`).
+  std::string precision = "f32";                       ///< "f32", "tf32" or "bf16".
+  std::string dumpIr;                                  ///< If not empty, a folder for the MLIR after each pass.
+  /// The cluster that `inspect` predicts times for, which the plan keeps. Without a text, its name may be a preset's.
+  std::optional<Source> cluster;
+};
+
+struct Compiled {
+  std::string plan;                   ///< The bytes of a plan file.
+  std::vector<std::string> warnings;  ///< Complete messages for the user.
+};
+
+/// Throws InputError where the model, the strategy or an option is at fault. Calls may run concurrently.
+PLAIT_API Compiled compile(const Source& model, const CompileOptions& options = {});
+
+}  // namespace plait

@@ -1,0 +1,31 @@
+// Converts between Hugging Face model folders and Plait's model and weight files.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "plait/error.h"
+
+namespace plait::hub {
+
+struct ImportOptions {
+  std::optional<std::string> head;  ///< "lm", "classification" or "token-classification"; by default the folder's own.
+  std::optional<int64_t> labels;    ///< Makes a new classification head with this many classes.
+  uint64_t seed = 0;                ///< For the weights of a new head.
+};
+
+struct Report {
+  std::string summary;
+  std::vector<std::string> warnings;  ///< Complete messages for the user.
+};
+
+/// Writes `out`/model.json and, if `folder` has weights, `out`/weights.safetensors. Throws InputError.
+PLAIT_API Report importFolder(const std::string& folder, const std::string& out, const ImportOptions& options = {});
+
+/// Writes a folder that `transformers` loads: the configuration and tokenizer of `like`, and the weights of
+/// `checkpoint`, from which the head is recognised. Throws InputError.
+PLAIT_API Report exportFolder(const std::string& checkpoint, const std::string& like, const std::string& out);
+
+}  // namespace plait::hub

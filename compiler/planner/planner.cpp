@@ -1,0 +1,160 @@
+#include "compiler/planner/planner.h"
+
+#include <algorithm>
+#include <bit>
+#include <future>
+#include <limits>
+
+#include "codegen/build.h"
+#include "compiler/planner/ranking.h"
+#include "compiler/simulator/simulate.h"
+#include "ir/frontend/limits.h"
+#include "support/json_field.h"
+
+namespace plait::planner {
+namespace {
+
+/// Candidates are compiled this many at a time on any machine, so that the outcome does not depend on its cores.
+constexpr size_t kWave = 2;
+/// Compiling takes time in proportion to the layers, so large models get fewer trials.
+constexpr int64_t kLayerBudget = 10'000;
+constexpr int64_t kFewestTrials = 6;
+constexpr int64_t kMostTrials = 14;
+/// A candidate is tried while its estimate is within this of the best so far.
+constexpr double kDoubt = 1.1;
+
+Trial runTrial(const Request& request, const Profile& profile, const Strategy& strategy) {
+  Trial trial{.description = describe(strategy),
+              .file = printStrategy(strategy, profile),
+              .devices = strategy.placement.deviceCount(),
+              .recomputes = strategy.recomputedCount() > 0};
+  const plan::Plan plan =
+      codegen::sketchPlan(request.model, {.strategy = Source::fromText(trial.file, "the planner's strategy"),
+                                          .sizes = request.options.sizes,
+                                          .precision = request.options.precision});
+  for (const plan::Entry& entry : plan.entries) {
+    if (!entry.trains && entry.name != profile.entry) continue;
+    for (const plan::DeviceSchedule& device : entry.schedules)
+      trial.peakBytes = std::max(trial.peakBytes, device.arenaBytes);
+  }
+  trial.fits = trial.peakBytes <= request.cluster.usableBytes();
+  const sim::Simulation simulation =
+      sim::simulate(plan, *std::ranges::find(plan.entries, profile.entry, &plan::Entry::name), request.cluster);
+  const sim::Track& busiest = *std::ranges::max_element(simulation.tracks, {}, &sim::Track::computeSeconds);
+  trial.seconds = simulation.seconds;
+  trial.computeSeconds = busiest.computeSeconds;
+  trial.communicationSeconds = busiest.communicationSeconds;
+  trial.idleSeconds = busiest.idleSeconds;
+  return trial;
+}
+
+/// The search on one number of devices.
+class Search {
+ public:
+  Search(const Request& request, Tables& tables, int64_t devices)
+      : request_(request), tables_(tables), ranking_(tables, devices) {}
+
+  void findFastest() {
+    const Totals& all = tables_.at({}, 1, false, 1).before.back();
+    const double leastBytes =
+        4 * (all.frozen + all.trained * static_cast<double>(1 + tables_.profile().optimizerStates));
+    if (leastBytes <= static_cast<double>(request_.cluster.usableBytes())) tryAll({ranking_.dataParallel()});
+    for (Trial& trial : trials_) trial.plainDataParallel = true;
+    const int64_t budget = std::clamp(kLayerBudget / tables_.profile().layerCount(), kFewestTrials, kMostTrials);
+    while (std::ssize(trials_) < (found() ? budget : budget + kFewestTrials)) {
+      // The first few are tried in any case, so that the user sees what the alternatives cost.
+      const std::vector<Candidate> wave =
+          ranking_.propose(kWave, std::ssize(trials_) < kFewestTrials - 1 ? kNever : kDoubt * best_);
+      if (wave.empty()) break;
+      tryAll(wave);
+    }
+    if (!found()) trySmallest();
+  }
+
+  /// Estimates may be too high, so only a compiled plan shows that nothing fits.
+  void trySmallest() {
+    for (int round = 0; round < 2 && !found(); ++round) {
+      const std::optional<Candidate> candidate = ranking_.smallest();
+      const bool hopeless = !candidate || (!trials_.empty() &&
+                                           candidate->bytes > 2 * static_cast<double>(request_.cluster.usableBytes()));
+      if (!hopeless) tryAll({*candidate});
+    }
+  }
+
+  bool found() const { return best_ < kNever; }
+  Ranking& ranking() { return ranking_; }
+
+  std::vector<Trial> sortedTrials() {
+    std::multimap<std::pair<bool, double>, Trial> sorted;
+    for (const Trial& trial : trials_) {
+      sorted.emplace(std::pair(!trial.fits, trial.fits ? trial.seconds : static_cast<double>(trial.peakBytes)), trial);
+    }
+    std::vector<Trial> result;
+    result.reserve(sorted.size());
+    for (auto& [rank, trial] : sorted) result.push_back(std::move(trial));
+    return result;
+  }
+
+  void tryAll(const std::vector<Candidate>& wave) {
+    std::vector<std::future<Trial>> running;
+    running.reserve(wave.size());
+    for (const Candidate& candidate : wave) {
+      running.push_back(std::async(std::launch::async, runTrial, std::cref(request_), std::cref(tables_.profile()),
+                                   std::cref(candidate.strategy)));
+    }
+    for (size_t index = 0; const Candidate& candidate : wave) {
+      const Trial& trial = trials_.emplace_back(running[index++].get());
+      ranking_.learn(candidate, trial.seconds, static_cast<double>(trial.peakBytes));
+      if (trial.fits) best_ = std::min(best_, trial.seconds);
+    }
+  }
+
+ private:
+  const Request& request_;
+  Tables& tables_;
+  Ranking ranking_;
+  std::vector<Trial> trials_;
+  double best_ = kNever;
+};
+
+/// Tries 2, 3, 4, 6, 8, 12 … devices. It gives up when four times as many no longer save memory.
+std::optional<int64_t> devicesNeeded(const Request& request, Tables& tables) {
+  const auto usable = static_cast<double>(request.cluster.usableBytes());
+  const Totals& all = tables.at({}, 1, false, 1).before.back();
+  const double leastBytes = 4 * (all.frozen + all.trained * static_cast<double>(2 + tables.profile().optimizerStates));
+  double least = kNever;
+  int stalls = 0;
+  for (int64_t devices = request.devices; stalls < 4;) {
+    const auto power = static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(devices)));
+    devices = devices < power + power / 2 ? power + power / 2 : 2 * power;
+    if (devices > frontend::kMostDevices) break;
+    if (leastBytes > usable * static_cast<double>(devices)) continue;
+    Search search(request, tables, devices);
+    const Candidate smallest = *search.ranking().smallest();
+    if (smallest.bytes < 1.3 * usable) search.tryAll({smallest});
+    if (search.found()) return devices;
+    stalls = smallest.bytes < 0.95 * least ? 0 : stalls + 1;
+    least = std::min(least, smallest.bytes);
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+Outcome findStrategy(const Request& request) {
+  json::Field(json::Value{request.devices}, "--devices").integer(1, frontend::kMostDevices);
+  const auto profile = [&](bool sequenceParallel) {
+    return profileModel(request.model, {.sizes = request.options.sizes, .precision = request.options.precision},
+                        request.entry, sequenceParallel);
+  };
+  std::future<Profile> second = std::async(std::launch::async, profile, true);
+  const std::array profiles{profile(false), second.get()};
+  Tables tables(profiles, request.cluster);
+  Search search(request, tables, request.devices);
+  search.findFastest();
+  Outcome outcome{profiles[0].entry, search.ranking().estimated(), search.sortedTrials()};
+  if (!search.found()) outcome.devicesNeeded = devicesNeeded(request, tables);
+  return outcome;
+}
+
+}  // namespace plait::planner

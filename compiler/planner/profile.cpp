@@ -1,0 +1,257 @@
+#include "compiler/planner/profile.h"
+
+#include "codegen/lower/enums.h"
+#include "ir/declarations.h"
+#include "ir/frontend/import.h"
+#include "mlir/IR/Diagnostics.h"
+#include "passes/op_kinds.h"
+#include "passes/optimizer/update_rules.h"
+#include "passes/passes.h"
+#include "support/text.h"
+
+namespace plait::planner {
+namespace {
+
+using namespace ir;
+using mlir::Operation;
+using mlir::Value;
+
+int64_t unitsOf(const Placement& placement) {
+  int64_t units = 0;
+  for (const Segment& segment : placement.segments) units = std::max(units, segment.count.atBounds());
+  return units;
+}
+
+Amount operator*(const Amount& a, const Amount& b) {
+  return {a.whole * b.whole, std::max(a.rows, b.rows), std::max(a.units, b.units)};
+}
+
+Amount extentOf(Value value, int32_t dim) {
+  const auto units = [&](Axis axis) { return layoutOf(value)[axis].splits(dim) ? unitsOf(layoutOf(value)[axis]) : 0; };
+  return {static_cast<double>(shapeOf(value)[dim].atBounds()), units(Axis::Replica), units(Axis::Shard)};
+}
+
+Amount elementsOf(Value value) {
+  Amount amount;
+  for (int32_t dim = 0; dim < typeOf(value).rank(); ++dim) amount = amount * extentOf(value, dim);
+  return amount;
+}
+
+double widthOf(Value value) { return static_cast<double>(plan::byteWidth(codegen::dtypeOf(value))); }
+
+Amount bytesOf(Value value) { return elementsOf(value) * Amount{widthOf(value)}; }
+
+/// Whether the op is an instruction of its own, whose operands and results are in memory.
+bool standsAlone(Operation* op) {
+  return llvm::isa<ContractOp, AttentionOp, AttentionGradOp, ScatterRowsOp, ScanOp, ReshardOp, StateOp>(op);
+}
+
+Value throughViews(Value value) {
+  while (isView(value.getDefiningOp())) value = value.getDefiningOp()->getOperand(0);
+  return value;
+}
+
+size_t passOf(Operation* op) { return std::min<size_t>(static_cast<size_t>(siteOf(op).getPhase()), 2); }
+
+Work::Product productOf(ContractOp op, plan::Precision precision) {
+  Work::Product product{.precision = precision, .resultWidth = widthOf(op.getResult())};
+  for (auto [dim, label] : llvm::enumerate(op.getResultLabels())) {
+    Amount& role = !op.getRhsLabels().contains(label)  ? product.m
+                   : op.getLhsLabels().contains(label) ? product.batch
+                                                       : product.n;
+    role = role * extentOf(op.getResult(), static_cast<int32_t>(dim));
+  }
+  for (auto [dim, label] : llvm::enumerate(op.getLhsLabels())) {
+    if (!op.getResultLabels().contains(label)) product.k = product.k * extentOf(op.getLhs(), static_cast<int32_t>(dim));
+  }
+  return product;
+}
+
+template <class Op>
+Work::Attention attentionOf(Op op) {
+  const auto headSize = static_cast<double>(op.getHeadSize());
+  return {.batch = extentOf(op.getQ(), 0),
+          .heads = extentOf(op.getQ(), 2) * Amount{1 / headSize},
+          .queries = extentOf(op.getQ(), 1).whole,
+          .keys = extentOf(op.getK(), 1).whole,
+          .headSize = headSize,
+          .causal = op.getCausal(),
+          .backward = std::is_same_v<Op, AttentionGradOp>};
+}
+
+void addCollective(ReshardOp op, Work& work) {
+  using Kind = plan::Collective::Kind;
+  const Value input = op->getOperand(0);
+  const Placement& from = layoutOf(input)[Axis::Shard];
+  const Placement& to = layoutOf(op->getResult(0))[Axis::Shard];
+  // Parameters' gradients are summed once a step, in buckets.
+  if (from == to || from.isReplicated() || passOf(op) == 2) return;
+  Amount bytes = bytesOf(input);
+  bytes.units = 0;
+  work.collectives.push_back({!from.isPartial() ? Kind::AllGather
+                              : to.isSplit()    ? Kind::ReduceScatter
+                                                : Kind::AllReduce,
+                              bytes});
+}
+
+void readSpans(const Declarations& declarations, Profile& profile) {
+  std::vector<size_t> open;
+  const auto extend = [](std::vector<Span>& spans, llvm::StringRef path, int32_t layer) {
+    if (spans.empty() || spans.back().path != path) spans.push_back({path.str(), layer});
+    spans.back().end = layer + 1;
+  };
+  for (int32_t index = 0; LayerOp layer : declarations.layers) {
+    llvm::SmallVector<llvm::StringRef> paths;
+    if (layer.getScopes()) llvm::append_range(paths, layer.getScopes()->getAsValueRange<mlir::StringAttr>());
+    if (!paths.empty()) extend(profile.modules, paths.front(), index);
+    if (layer.getInstance()) extend(profile.blocks, *layer.getInstance(), index);
+    paths.push_back(layer.getPath());
+    for (auto [depth, path] : llvm::enumerate(paths)) {
+      if (depth >= open.size() || profile.spans[open[depth]].path != path) {
+        open.resize(depth);
+        open.push_back(profile.spans.size());
+        profile.spans.push_back({path.str(), index});
+      }
+      profile.spans[open[depth]].end = index + 1;
+    }
+    ++index;
+  }
+  if (profile.blocks.empty()) profile.blocks = profile.modules;
+}
+
+class EntryReader {
+ public:
+  EntryReader(const Declarations& declarations, Profile& profile)
+      : profile_(profile), layers_(declarations.layers.size()) {
+    for (LayerOp layer : declarations.layers) positions_.try_emplace(layer.getPathAttr(), positions_.size());
+  }
+
+  void read(EntryOp entry) && {
+    for (OutputOp output : entry.getOps<OutputOp>()) {
+      if (output.getRole() == OutputRole::Gradient) trained_.insert(output.getNameAttr());
+    }
+    for (MinimizeOp op : entry.getOps<MinimizeOp>()) {
+      profile_.optimizerStates = std::ssize(passes::momentNames(op));
+    }
+    for (Operation& op : *entry.getBody()) {
+      if (passes::isFree(&op, free_)) free_.insert(&op);
+      if (free_.contains(&op) || op.getNumResults() == 0) continue;
+      if (passOf(&op) == 0) addEdges(&op);
+      if (!isView(&op)) addOp(&op);
+    }
+    std::map<LayerCosts, int32_t> known;
+    for (const LayerCosts& layer : layers_) {
+      const auto [kind, fresh] = known.try_emplace(layer, static_cast<int32_t>(known.size()));
+      if (fresh) profile_.kinds.push_back(layer);
+      profile_.kindOf.push_back(kind->second);
+    }
+  }
+
+ private:
+  int32_t positionOf(Operation* op) const { return positions_.lookup(siteOf(op).getLayer()); }
+
+  void addEdges(Operation* op) {
+    for (const Value result : op->getResults()) {
+      std::set<int32_t> readers;
+      for (Operation* user : result.getUsers()) {
+        if (passOf(user) == 0 && user->getNumResults() > 0) readers.insert(positionOf(user));
+      }
+      readers.erase(positionOf(op));
+      if (readers.empty()) continue;
+      profile_.edges.push_back(
+          {positionOf(op), {readers.begin(), readers.end()}, bytesOf(result), llvm::isa<StateOp>(op)});
+    }
+  }
+
+  void addOp(Operation* op) {
+    LayerCosts& layer = layers_[positionOf(op)];
+    Work& work = layer.passes[passOf(op)];
+    if (auto state = llvm::dyn_cast<StateOp>(op)) {
+      (trained_.contains(state.getNameAttr()) ? layer.trained : layer.frozen).push_back(elementsOf(state));
+    } else if (auto contract = llvm::dyn_cast<ContractOp>(op)) {
+      work.products.push_back(productOf(contract, profile_.precision));
+    } else if (auto attention = llvm::dyn_cast<AttentionOp>(op)) {
+      work.attentions.push_back(attentionOf(attention));
+    } else if (auto gradient = llvm::dyn_cast<AttentionGradOp>(op)) {
+      work.attentions.push_back(attentionOf(gradient));
+    } else if (auto reshard = llvm::dyn_cast<ReshardOp>(op)) {
+      addCollective(reshard, work);
+    }
+    for (const Value operand : op->getOperands()) addRead(op, throughViews(operand), layer);
+  }
+
+  /// Ops between two that stand alone count as one kernel, so only what enters or leaves it is in memory.
+  void addRead(Operation* reader, Value value, LayerCosts& layer) {
+    Operation* maker = value.getDefiningOp();
+    if (free_.contains(maker) || llvm::isa<StateOp>(maker)) return;
+    const bool saved = passOf(maker) == 0 && passOf(reader) != 0;
+    if (!saved && !standsAlone(maker) && !standsAlone(reader)) return;
+    const Amount bytes = bytesOf(value);
+    if (saved && saved_.insert(value).second) layer.saved.push_back(bytes);
+    if (stored_.insert(value).second) {
+      LayerCosts& owner = layers_[positionOf(maker)];
+      if (bytes.rows > 0) owner.stored.push_back(bytes);
+      if (!standsAlone(maker)) owner.passes[passOf(maker)].traffic.push_back(bytes);
+    }
+    if (!standsAlone(reader) && read_.insert({value, positionOf(reader) * 2 + (passOf(reader) != 0)}).second) {
+      layer.passes[passOf(reader)].traffic.push_back(bytes);
+    }
+  }
+
+  Profile& profile_;
+  std::vector<LayerCosts> layers_;
+  llvm::DenseMap<mlir::StringAttr, int32_t> positions_;
+  llvm::DenseSet<mlir::StringAttr> trained_;
+  llvm::DenseSet<Operation*> free_;
+  llvm::DenseSet<Value> saved_;
+  llvm::DenseSet<Value> stored_;
+  llvm::DenseSet<std::pair<Value, int32_t>> read_;
+};
+
+/// Erases the others.
+EntryOp keepEntry(mlir::ModuleOp module, const std::string& name) {
+  std::vector<EntryOp> entries = Declarations(module).entries;
+  auto kept = llvm::find_if(entries, [&](EntryOp entry) {
+    return name.empty() ? entry.getLearningRate().has_value() : entry.getName() == name;
+  });
+  if (kept == entries.end() && !name.empty()) {
+    std::vector<std::string> names;
+    names.reserve(entries.size());
+    for (EntryOp entry : entries) names.push_back(entry.getName().str());
+    throw InputError("the model has no entry " + quote(name) + suggestion(name, names));
+  }
+  const EntryOp chosen = kept == entries.end() ? entries.front() : *kept;
+  for (EntryOp entry : entries) {
+    if (entry != chosen) entry.erase();
+  }
+  return chosen;
+}
+
+}  // namespace
+
+Profile profileModel(const Source& model, CompileOptions options, const std::string& entry, bool sequenceParallel) {
+  options.flags = {.dp = 2, .tp = 2, .sequenceParallel = sequenceParallel};
+  mlir::MLIRContext context(mlir::MLIRContext::Threading::DISABLED);
+  // Warnings about this strategy would mislead: it is nobody's.
+  const mlir::ScopedDiagnosticHandler quiet(&context, [](mlir::Diagnostic&) {});
+  const frontend::Imported imported = frontend::importModel(context, model, options);
+  mlir::ModuleOp module = *imported.module;
+  EntryOp chosen = keepEntry(module, entry);
+  using namespace passes;
+  for (const auto pass :
+       {mergeSlices, place, simplify, differentiate, expandComposites, recompute, partition, lowerPrecision}) {
+    pass(module);
+  }
+  const Declarations declarations(module);
+  Profile profile{.entry = chosen.getName().str(),
+                  .trains = chosen.getLearningRate().has_value(),
+                  .precision = codegen::toPlan(declarations.strategy.getPrecision())};
+  for (DeclareSizeOp size : module.getOps<DeclareSizeOp>()) {
+    if (size.getBatch()) profile.batch = std::max(profile.batch, static_cast<int64_t>(size.getBound()));
+  }
+  readSpans(declarations, profile);
+  EntryReader(declarations, profile).read(chosen);
+  return profile;
+}
+
+}  // namespace plait::planner

@@ -1,0 +1,110 @@
+// What each layer of a model costs, in terms that hold for any number of replicas, shards and micro-batches.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "plait/compiler.h"
+#include "runtime/plan/plan.h"
+#include "support/rounding.h"
+
+namespace plait::planner {
+
+/// How work is cut: rows over replicas and micro-batches together, and the rest over tensor shards.
+struct Parts {
+  int64_t rows = 1;
+  int64_t shards = 1;
+};
+
+/// A quantity of the whole model. `rows` and `units` count the things in which it can be cut; 0 where it is not.
+struct Amount {
+  double whole = 1;
+  int64_t rows = 0;
+  int64_t units = 0;
+
+  /// On the device with the largest part.
+  double at(Parts parts) const {
+    const auto share = [](int64_t things, int64_t among) {
+      return things == 0 ? 1 : static_cast<double>(ceilDiv(things, among)) / static_cast<double>(things);
+    };
+    return whole * share(rows, parts.rows) * share(units, parts.shards);
+  }
+  auto operator<=>(const Amount&) const = default;
+};
+
+/// One pass over one layer.
+struct Work {
+  struct Product {
+    Amount batch, m, n, k;
+    plan::Precision precision = plan::Precision::F32;
+    double resultWidth = 4;
+    auto operator<=>(const Product&) const = default;
+  };
+  struct Attention {
+    Amount batch, heads;
+    double queries = 1, keys = 1, headSize = 1;
+    bool causal = false, backward = false;
+    auto operator<=>(const Attention&) const = default;
+  };
+  /// Among tensor shards.
+  struct Collective {
+    plan::Collective::Kind kind = plan::Collective::Kind::AllReduce;
+    Amount bytes;
+    auto operator<=>(const Collective&) const = default;
+  };
+  std::vector<Product> products;
+  std::vector<Attention> attentions;
+  std::vector<Collective> collectives;
+  std::vector<Amount> traffic;  ///< The bytes that all other ops read and write, if they fuse.
+  auto operator<=>(const Work&) const = default;
+};
+
+struct LayerCosts {
+  std::array<Work, 3> passes;   ///< Forward, backward, weight gradients.
+  std::vector<Amount> saved;    ///< Bytes that its backward pass needs.
+  std::vector<Amount> stored;   ///< Bytes of every tensor that it makes.
+  std::vector<Amount> trained;  ///< Elements of its parameters.
+  std::vector<Amount> frozen;
+  auto operator<=>(const LayerCosts&) const = default;
+};
+
+/// A tensor of one layer that others read: an activation, or a shared parameter.
+struct Edge {
+  int32_t from = 0;
+  std::vector<int32_t> to;  ///< Ascending.
+  Amount bytes;
+  bool parameter = false;
+};
+
+/// The layers from `begin` up to `end`.
+struct Span {
+  std::string path;
+  int32_t begin = 0;
+  int32_t end = 0;
+};
+
+struct Profile {
+  std::string entry;
+  bool trains = false;
+  plan::Precision precision = plan::Precision::F32;
+  int64_t batch = 1;
+  int64_t optimizerStates = 0;  ///< For each parameter.
+
+  std::vector<Span> spans;    ///< Every call, instance and layer, by `begin` and outermost first.
+  std::vector<Span> modules;  ///< The calls at the top.
+  std::vector<Span> blocks;   ///< What to recompute as one: repeated instances, or else `modules`.
+
+  std::vector<LayerCosts> kinds;
+  std::vector<int32_t> kindOf;  ///< By layer.
+  std::vector<Edge> edges;
+
+  int32_t layerCount() const { return static_cast<int32_t>(kindOf.size()); }
+};
+
+/// Runs the compiler's first passes for two replicas of two shards, and reads how they cut each op. An empty `entry`
+/// stands for the first that trains, or else the first. Throws InputError.
+Profile profileModel(const Source& model, CompileOptions options, const std::string& entry, bool sequenceParallel);
+
+}  // namespace plait::planner

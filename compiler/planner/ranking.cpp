@@ -1,0 +1,162 @@
+#include "compiler/planner/ranking.h"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <set>
+
+#include "compiler/planner/placements.h"
+#include "ir/frontend/limits.h"
+#include "support/rounding.h"
+
+namespace plait::planner {
+namespace {
+
+/// What is this much slower than the best is not worth keeping, even as something different.
+constexpr double kHopeless = 1.5;
+
+/// Counts that give each replica 1, 2, 3, 4, 6, 8 … of its `rows` at a time, and the first counts that divide them.
+std::set<int64_t> microbatchCounts(int64_t rows) {
+  std::set<int64_t> counts{1};
+  for (int64_t power = 1; power <= rows; power *= 2) {
+    for (const int64_t each : {power, 3 * power}) counts.insert(ceilDiv(rows, each));
+    if (rows % power == 0) counts.insert(power);
+  }
+  if (*counts.rbegin() > frontend::kMostMicrobatches) counts.insert(frontend::kMostMicrobatches);
+  counts.erase(counts.upper_bound(frontend::kMostMicrobatches), counts.end());
+  return counts;
+}
+
+}  // namespace
+
+int Ranking::Traits::distance(const Traits& other) const {
+  return 2 * (shards != other.shards) + 2 * (depth != other.depth) + 2 * (regular != other.regular) +
+         (devices != other.devices) + (virtualStages != other.virtualStages) + (microbatches != other.microbatches) +
+         (zero != other.zero) + (schedule != other.schedule) + (sequenceParallel != other.sequenceParallel);
+}
+
+Candidate Ranking::Entry::candidate() const {
+  return {{*placement, traits.microbatches, traits.schedule, traits.zero, estimate.recomputed},
+          estimate.seconds,
+          estimate.bytes};
+}
+
+Ranking::Ranking(Tables& tables, int64_t devices)
+    : tables_(tables), devices_(devices), placements_(listPlacements(tables, devices)) {}
+
+Ranking::Traits Ranking::traitsOf(const Placement& placement) {
+  return {.shards = placement.stages[0].group.shards,
+          .depth = placement.pipelineDepth(),
+          .devices = placement.deviceCount(),
+          .virtualStages = placement.virtualStages,
+          .sequenceParallel = placement.sequenceParallel,
+          .regular = placement.regular()};
+}
+
+Candidate Ranking::dataParallel() const {
+  const Placement placement{{{0, tables_.profile().layerCount(), {0, devices_, 1}}}};
+  const Estimate estimate = Estimator(tables_, placement, 1)(Schedule::OneFOneB, 0, kNever);
+  return {{placement}, estimate.seconds, estimate.bytes};
+}
+
+void Ranking::learn(const Candidate& candidate, double seconds, double bytes) {
+  const Strategy& strategy = candidate.strategy;
+  Traits traits = traitsOf(strategy.placement);
+  std::tie(traits.microbatches, traits.zero, traits.schedule) =
+      std::tuple(strategy.microbatches, strategy.zero, strategy.schedule);
+  lessons_.push_back(
+      {candidate, traits, (seconds + 1e-12) / (candidate.seconds + 1e-12), (bytes + 1) / (candidate.bytes + 1)});
+}
+
+/// For time and memory. The further the nearest lesson, the more a strategy gets the benefit of the doubt.
+std::pair<double, double> Ranking::factorsFor(const Traits& traits) const {
+  if (lessons_.empty()) return {1, 1};
+  const Lesson* nearest = nullptr;
+  int least = std::numeric_limits<int>::max();
+  double time = kNever;
+  double memory = kNever;
+  for (const Lesson& lesson : lessons_) {
+    time = std::min(time, lesson.timeFactor);
+    memory = std::min(memory, lesson.memoryFactor);
+    if (const int distance = traits.distance(lesson.traits); distance <= least)
+      std::tie(nearest, least) = std::pair(&lesson, distance);
+  }
+  const double trust = 1 / (1 + 0.15 * least * least);
+  return {std::lerp(time, nearest->timeFactor, trust), std::lerp(memory, nearest->memoryFactor, trust)};
+}
+
+bool Ranking::known(const Entry& entry) const {
+  return std::ranges::any_of(lessons_, [&](const Lesson& lesson) {
+    return lesson.traits.distance(entry.traits) == 0 && lesson.candidate.strategy.placement == *entry.placement &&
+           lesson.candidate.strategy.recomputed == entry.estimate.recomputed;
+  });
+}
+
+void Ranking::forEach(const double& cutoff, double limit, const auto& take) {
+  const Profile& profile = tables_.profile();
+  const double alone = tables_.at({}, 1, false, 1).before.back().allSeconds();
+  const double optimism = lessons_.empty() ? 1 : std::ranges::min(lessons_, {}, &Lesson::timeFactor).timeFactor;
+  int64_t count = 0;
+  for (const Placement& placement : placements_) {
+    Traits traits = traitsOf(placement);
+    if (optimism * alone / static_cast<double>(traits.devices) > cutoff) continue;
+    const auto replicas =
+        std::ranges::minmax(placement.stages, {}, [](const Stage& stage) { return stage.group.replicas; });
+    std::vector schedules{traits.virtualStages > 1 ? Schedule::Interleaved : Schedule::OneFOneB};
+    if (profile.trains && traits.depth > 1 && traits.virtualStages == 1) schedules.push_back(Schedule::ZeroBubble);
+    const int64_t rows = ceilDiv(profile.batch, replicas.min.group.replicas);
+    for (const int64_t microbatches : microbatchCounts(rows)) {
+      if (traits.virtualStages > 1 && microbatches < traits.depth) continue;
+      const Estimator estimator(tables_, placement, microbatches);
+      if (optimism * estimator.leastSeconds() > cutoff) continue;
+      traits.microbatches = microbatches;
+      for (const Schedule schedule : schedules) {
+        traits.schedule = schedule;
+        for (traits.zero = 0; traits.zero <= (replicas.max.group.replicas > 1 ? 3 : 0); ++traits.zero) {
+          // Level 2 differs from 1 only between micro-batches, and only level 3 does anything without gradients.
+          if ((traits.zero == 2 && microbatches == 1) || (!profile.trains && traits.zero % 3 != 0)) continue;
+          const auto [time, memory] = factorsFor(traits);
+          Estimate estimate = estimator(schedule, traits.zero, limit / memory);
+          const double seconds = estimate.seconds * time;
+          const double bytes = estimate.bytes * memory;
+          Entry entry{&placement, traits, std::move(estimate), seconds, bytes};
+          ++count;
+          if (!known(entry)) take(std::move(entry));
+        }
+      }
+    }
+  }
+  estimated_ = std::max(estimated_, count);
+}
+
+std::vector<Candidate> Ranking::propose(size_t count, double seconds) {
+  // A little room, so that a strategy which came out a hair too large is not followed by its twin.
+  const double limit = 0.99 * static_cast<double>(tables_.cluster().usableBytes());
+  std::multimap<double, Entry> entries;
+  forEach(seconds, limit, [&](Entry entry) {
+    if (entry.bytes > limit || entry.seconds >= seconds) return;
+    seconds = std::min(seconds, kHopeless * entry.seconds);
+    entries.emplace(entry.seconds, std::move(entry));
+  });
+  std::vector<const Entry*> chosen;
+  for (const int apart : {3, 1}) {
+    for (const auto& [time, entry] : entries) {
+      const auto differs = [&](const Entry* other) { return other->traits.distance(entry.traits) >= apart; };
+      if (chosen.size() < count && time < seconds && std::ranges::all_of(chosen, differs)) chosen.push_back(&entry);
+    }
+  }
+  std::vector<Candidate> candidates;
+  candidates.reserve(chosen.size());
+  for (const Entry* entry : chosen) candidates.push_back(entry->candidate());
+  return candidates;
+}
+
+std::optional<Candidate> Ranking::smallest() {
+  std::optional<Entry> best;
+  forEach(kNever, 0, [&](Entry entry) {
+    if (!best || entry.bytes < best->bytes) best = std::move(entry);
+  });
+  return best ? std::optional(best->candidate()) : std::nullopt;
+}
+
+}  // namespace plait::planner

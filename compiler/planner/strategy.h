@@ -1,0 +1,60 @@
+// A point in the planner's search, and the strategy file that says the same.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "compiler/planner/profile.h"
+
+namespace plait::planner {
+
+/// Consecutive devices, shards first.
+struct Group {
+  int64_t first = 0;
+  int64_t replicas = 1;
+  int64_t shards = 1;
+
+  int64_t size() const { return replicas * shards; }
+  bool operator==(const Group&) const = default;
+};
+
+struct Stage {
+  int32_t begin = 0;
+  int32_t end = 0;
+  Group group;
+  bool operator==(const Stage&) const = default;
+};
+
+/// Where the layers run. Two stages' groups have the same devices or none in common.
+struct Placement {
+  std::vector<Stage> stages;
+  int64_t virtualStages = 1;
+  bool sequenceParallel = false;
+
+  int64_t deviceCount() const;
+  /// How many sets of devices there are.
+  int64_t pipelineDepth() const;
+  /// Whether all groups have one shape.
+  bool regular() const;
+  bool operator==(const Placement&) const = default;
+};
+
+enum class Schedule : uint8_t { OneFOneB, Interleaved, ZeroBubble };
+
+struct Strategy {
+  Placement placement;
+  int64_t microbatches = 1;
+  Schedule schedule = Schedule::OneFOneB;
+  int64_t zero = 0;
+  std::vector<bool> recomputed;  ///< As `Profile::blocks`; may be empty for none.
+
+  int64_t recomputedCount() const;
+};
+
+std::string printStrategy(const Strategy& strategy, const Profile& profile);
+
+/// "dp 2, tp 4, 8 micro-batches, ZeRO 1"
+std::string describe(const Strategy& strategy);
+
+}  // namespace plait::planner

@@ -1,0 +1,159 @@
+#include "compiler/simulator/costs.h"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <map>
+
+namespace plait::sim {
+namespace {
+
+using plan::Precision;
+
+/// A block of a product's result that one multiprocessor computes. A smaller one loads more for each multiplication.
+struct Tile {
+  double rows;
+  double columns;
+  double efficiency;
+};
+constexpr Tile kTiles[] = {{256, 128, 1},  {128, 256, 1},  {192, 192, 1}, {128, 128, 0.9},
+                           {128, 64, 0.7}, {64, 128, 0.7}, {64, 64, 0.5}, {32, 32, 0.2}};
+constexpr int kMostSplits = 16;
+
+/// Fused attention works on blocks of this many queries and keys.
+constexpr double kAttentionBlock = 128;
+
+double widthOf(Precision precision) { return precision == Precision::BF16 ? 2 : 4; }
+
+/// A user's share of its full speed, where all of a node's devices together do the work of `capacity`. Each further
+/// user slows the others by as much.
+double shareOf(const Cluster& cluster, double capacity, double users) {
+  const auto all = static_cast<double>(cluster.devicesPerNode);
+  if (capacity <= 0 || capacity >= all || all == 1) return 1;
+  return 1 / (1 + (all / capacity - 1) * (std::min(users, all) - 1) / (all - 1));
+}
+
+/// Arithmetic and memory traffic overlap, but not perfectly where they take about as long.
+double overlapped(double a, double b) { return std::cbrt(a * a * a + b * b * b); }
+
+/// The time for `blocks` equal pieces of work, in units of one piece. Multiprocessors drift apart, so a last round that
+/// is not full costs less than a whole one.
+double rounds(double blocks, double multiprocessors) {
+  const double exact = blocks / multiprocessors;
+  return std::max(1.0, (exact + std::ceil(exact)) / 2);
+}
+
+}  // namespace
+
+double Product::bytes() const { return batch * ((m + n) * k * widthOf(precision) + m * n * resultWidth); }
+
+double AttentionShape::bytes() const {
+  return (backward ? 4 : 2) * batch * (heads * queries + kvHeads * keys) * headSize * widthOf(precision);
+}
+
+Team teamOf(const Cluster& cluster, std::span<const int32_t> devices) {
+  std::map<int64_t, int64_t> counts;
+  for (const int32_t device : devices) ++counts[device / cluster.devicesPerNode];
+  Team team{std::ssize(devices), std::ssize(counts), std::ssize(devices)};
+  for (const auto& [node, count] : counts) team.fewestOnANode = std::min(team.fewestOnANode, count);
+  return team;
+}
+
+CostModel::CostModel(const Cluster& cluster, double busy, int64_t inStep)
+    : cluster_(&cluster),
+      arithmeticShare_(shareOf(cluster, cluster.concurrentArithmetic, busy)),
+      memoryShare_(shareOf(cluster, cluster.concurrentMemory, static_cast<double>(inStep))) {}
+
+double CostModel::withTraffic(double arithmetic, double bytes) const {
+  const double slow = cluster_->memoryGbPerSecond * 1e9;
+  const double fast = std::max(slow, cluster_->cacheGbPerSecond * 1e9);
+  const double cached = std::max(0.0, 1 - bytes / (cluster_->cacheMb * (1 << 20) + 1));
+  const double alone = bytes * (cached / fast + (1 - cached) / slow);
+  // A memory that others use too holds up only the work that asks for more than its share.
+  return std::max(overlapped(arithmetic, alone), alone / memoryShare_);
+}
+
+double CostModel::kernel(double bytes, double operations) const {
+  if (bytes == 0) return 0;
+  return launch() + withTraffic(operations / (cluster_->elementGops * 1e9 * arithmeticShare_), bytes);
+}
+
+double CostModel::product(const Product& product) const {
+  if (product.flops() == 0) return kernel(product.bytes(), 0);
+  const double tflops = product.precision == Precision::BF16   ? cluster_->bf16Tflops
+                        : product.precision == Precision::TF32 ? cluster_->tf32Tflops
+                                                               : cluster_->f32Tflops;
+  const auto multiprocessors = static_cast<double>(cluster_->multiprocessors);
+  const double rate = tflops * 1e12 * arithmeticShare_ / multiprocessors;
+  // The ramp is a time, so it is worth fewer terms at a lower rate.
+  const double ramp = cluster_->matmulRamp * tflops / cluster_->bf16Tflops;
+  if (cluster_->multiprocessors == 1) {
+    return launch() +
+           withTraffic(2 * product.batch * product.m * product.n * (product.k + ramp) / rate, product.bytes());
+  }
+  // As a tuned library does, take the best tile, and cut a long sum where there are too few tiles.
+  double best = std::numeric_limits<double>::infinity();
+  for (const auto [rows, columns, efficiency] : kTiles) {
+    const double tiles = product.batch * std::ceil(product.m / rows) * std::ceil(product.n / columns);
+    for (int splits = 1; splits == 1 || (splits <= kMostSplits && tiles < 2 * multiprocessors); splits *= 2) {
+      const double each = 2 * rows * columns * (product.k / splits + ramp) / (rate * efficiency);
+      const double joining = splits > 1 ? kernel(4 * splits * product.batch * product.m * product.n, 0) : 0;
+      best = std::min(best, rounds(tiles * splits, multiprocessors) * each + joining);
+    }
+  }
+  return launch() + withTraffic(best, product.bytes());
+}
+
+double CostModel::attention(const AttentionShape& shape) const {
+  if (shape.flops() == 0) return kernel(shape.bytes(), 0);
+  if (!cluster_->fusedAttention) return unfusedAttention(shape);
+  const double tflops = shape.precision == Precision::BF16 ? cluster_->attentionTflops : cluster_->f32AttentionTflops;
+  const auto multiprocessors = static_cast<double>(cluster_->multiprocessors);
+  const double rate = tflops * 1e12 * arithmeticShare_ / multiprocessors;
+  const double block = cluster_->multiprocessors == 1 ? 1 : kAttentionBlock;
+  const double blocks = shape.batch * shape.heads * std::ceil(shape.queries / block);
+  const double seen = shape.causal ? std::min(shape.keys, (shape.queries + block) / 2) : shape.keys;
+  const double ramp = cluster_->attentionRamp * tflops / cluster_->attentionTflops;
+  // The exponentials cost the same for any head size: about as much as 32 more features.
+  const double features = (shape.headSize + 32) / (1 + 32.0 / 128);
+  // The gradients take five products, since the scores are computed again, and passes before and after them.
+  const double each = (shape.backward ? 10 : 4) * block * (seen + ramp) * features / rate;
+  const double around = shape.backward ? launch() + kernel(shape.bytes(), 0) : 0;
+  return launch() + withTraffic(rounds(blocks, multiprocessors) * each, shape.bytes()) + around;
+}
+
+/// Batched products over all keys, hidden or not, with softmax and dropout as passes over the scores between them.
+double CostModel::unfusedAttention(const AttentionShape& shape) const {
+  const double width = widthOf(shape.precision);
+  const double count = shape.batch * shape.heads;
+  const double making = product({count, shape.queries, shape.keys, shape.headSize, shape.precision, width});
+  const double reading = product({count, shape.queries, shape.headSize, shape.keys, shape.precision, width});
+  const double softmax = kernel(shape.scores() * width * (shape.backward ? 3 : 2), 0);
+  const double dropout = kernel(shape.scores() * (2 * width + 1), 0);
+  return making + (shape.backward ? 3 : 1) * reading + softmax + dropout;
+}
+
+double CostModel::collective(plan::Collective::Kind kind, const Team& team, double bytes) const {
+  if (team.members == 1 || bytes == 0) return 0;
+  const Link& near = cluster_->inNode;
+  const Link& far = team.nodes > 1 ? cluster_->betweenNodes : near;
+  const auto members = static_cast<double>(team.members);
+  const auto nodes = static_cast<double>(team.nodes);
+  // One ring for each member of a node, each leaving it by that member's own adapter.
+  double bandwidth = far.gbPerSecond * 1e9 * static_cast<double>(team.nodes > 1 ? team.fewestOnANode : 1);
+  if (team.members > team.nodes) bandwidth = std::min(bandwidth, near.gbPerSecond * 1e9);
+  const double lap = ((members - nodes) * near.latencyUs + (nodes - 1) * far.latencyUs) * 1e-6 +
+                     bytes * (members - 1) / members / bandwidth;
+  if (kind != plan::Collective::Kind::AllReduce) return far.startUs * 1e-6 + lap;
+  // Up and down a chain in each node and a double binary tree between them.
+  const double climb =
+      ((members / nodes - 1) * near.latencyUs + std::ceil(std::log2(nodes)) * far.latencyUs) * 1e-6 + bytes / bandwidth;
+  return far.startUs * 1e-6 + 2 * std::min(lap, climb);
+}
+
+double CostModel::message(bool crossesNodes, double bytes) const {
+  const Link& link = crossesNodes ? cluster_->betweenNodes : cluster_->inNode;
+  return bytes == 0 ? 0 : (link.startUs + link.latencyUs) * 1e-6 + bytes / (link.gbPerSecond * 1e9);
+}
+
+}  // namespace plait::sim

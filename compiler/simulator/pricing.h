@@ -1,0 +1,53 @@
+// What one instruction costs, once its extents are known.
+#pragma once
+
+#include <map>
+
+#include "compiler/simulator/costs.h"
+#include "runtime/plan/plan.h"
+
+namespace plait::sim {
+
+struct Price {
+  double seconds = 0;
+  double flops = 0;
+  double bytes = 0;
+};
+
+/// Prices the instructions of one run of a fragment, and notes the extents that it read: another run in which they are
+/// the same costs the same.
+class Pricer {
+ public:
+  struct Teams {
+    Team replicas;
+    Team shards;
+  };
+
+  Pricer(const plan::Plan& plan, const CostModel& model, const Teams& teams, const plan::ExtentValues& values,
+         bool firstChunk)
+      : plan_(plan), model_(model), teams_(teams), values_(values), firstChunk_(firstChunk) {}
+
+  Price operator()(const plan::Kernel& kernel);
+  Price operator()(const plan::Matmul& op);
+  Price operator()(const plan::Attention& op);
+  Price operator()(const plan::ScatterRows& op);
+  Price operator()(const plan::Scan& op);
+  Price operator()(const plan::Collective& op);
+
+  const std::map<plan::Extent, int64_t>& extentsRead() const { return read_; }
+
+ private:
+  double at(plan::Extent extent) { return static_cast<double>(read_[extent] = values_[extent]); }
+  bool adds(plan::Accumulate accumulate) const;
+  plan::Precision precisionOf(const plan::View& view) const;
+  Price moving(double bytes, double operations = 0) const { return {model_.kernel(bytes, operations), 0, bytes}; }
+
+  const plan::Plan& plan_;
+  const CostModel& model_;
+  const Teams& teams_;
+  const plan::ExtentValues& values_;
+  bool firstChunk_;
+  std::map<plan::Extent, int64_t> read_;
+};
+
+}  // namespace plait::sim

@@ -1,0 +1,227 @@
+#include "compiler/simulator/simulate.h"
+
+#include <algorithm>
+#include <array>
+#include <map>
+
+#include "compiler/simulator/price_list.h"
+#include "compiler/simulator/processor.h"
+
+namespace plait::sim {
+namespace {
+
+using plan::Stream;
+using Interval = Processor::Interval;
+
+/// The device that stands for a class, on its way through its schedule.
+struct Device {
+  const plan::DeviceSchedule* schedule;
+  Processor processor;
+  Track track;
+  std::array<double, plan::kStreamCount> streamEnds{};
+  std::vector<double> stepEnds;
+  // In the fragment at hand:
+  const std::vector<Price>* prices = nullptr;
+  std::vector<double> instructionEnds;
+  Event step;
+
+  double& endOf(Stream stream) { return streamEnds[static_cast<size_t>(stream)]; }
+
+  /// When its next step can start on `stream`.
+  double readyForStep(Stream stream) {
+    double time = endOf(stream);
+    for (const int32_t earlier : schedule->steps[stepEnds.size()].after) time = std::max(time, stepEnds[earlier]);
+    return time;
+  }
+
+  double readyFor(const plan::Instruction& instruction) {
+    double time = std::max(step.start, endOf(instruction.stream));
+    for (const int32_t earlier : instruction.after) time = std::max(time, instructionEnds[earlier]);
+    return time;
+  }
+};
+
+class Replay {
+ public:
+  Replay(const plan::Plan& plan, const plan::Entry& entry, const Cluster& cluster, Detail detail, double busy)
+      : plan_(plan), entry_(entry), cluster_(cluster), detail_(detail), prices_(plan, entry, cluster, busy) {
+    for (size_t index = 0; index < plan.classes.size(); ++index) {
+      const std::vector<int32_t>& members = plan.classes[index].devices;
+      devices_.push_back(
+          {&entry.schedules[index], Processor(cluster.interference), {members.empty() ? 0 : members[0]}});
+    }
+  }
+
+  Simulation run() && {
+    for (const plan::Action& action : entry_.actions) {
+      if (action.kind == plan::Action::Kind::Transfer) {
+        runTransfer(action);
+      } else {
+        runFragment(action);
+      }
+      ++action_;
+    }
+    Simulation result;
+    for (const Device& device : devices_)
+      result.seconds = std::max(result.seconds, std::ranges::max(device.streamEnds));
+    result.seconds += cluster_.stepUs * 1e-6;
+    for (Device& device : devices_) {
+      device.processor.idleUntil(result.seconds);
+      Track& track = result.tracks.emplace_back(std::move(device.track));
+      track.computeSeconds = device.processor.computeSeconds();
+      track.communicationSeconds = device.processor.exposedSeconds();
+      track.idleSeconds = std::max(0.0, result.seconds - track.computeSeconds - track.communicationSeconds);
+    }
+    return result;
+  }
+
+ private:
+  void endStep(Device& device, const Event& step) const {
+    device.endOf(step.stream) = step.end;
+    device.stepEnds.push_back(step.end);
+    if (detail_ >= Detail::Steps) device.track.steps.push_back(step);
+  }
+
+  void runFragment(const plan::Action& action) {
+    const plan::Fragment& fragment = entry_.fragments[action.index];
+    const std::vector<Seat>& seats = prices_.seats(fragment.group);
+    for (size_t seat = 0; seat < seats.size(); ++seat) {
+      Device& device = devices_[seats[seat].deviceClass];
+      const double start = device.readyForStep(Stream::Compute);
+      device.step = {.action = action_, .start = start, .end = start};
+      device.prices = &prices_.fragment(action.index, seat, action.chunk);
+      device.instructionEnds.clear();
+    }
+    for (int32_t index = 0; const plan::Instruction& instruction : fragment.instructions) {
+      const auto* collective = std::get_if<plan::Collective>(&instruction.operation);
+      if (instruction.lastChunkOnly && action.chunk + 1 != plan_.chunks) {
+        for (const Seat& seat : seats) {
+          Device& device = devices_[seat.deviceClass];
+          device.instructionEnds.push_back(device.endOf(instruction.stream) = device.readyFor(instruction));
+        }
+      } else if (collective != nullptr) {
+        runCollective(instruction, index, seats, collective->axis == plan::Axis::Replica ? 0 : 1);
+      } else {
+        for (const Seat& seat : seats) runCompute(instruction, index, devices_[seat.deviceClass]);
+      }
+      ++index;
+    }
+    for (const Seat& seat : seats) endStep(devices_[seat.deviceClass], devices_[seat.deviceClass].step);
+  }
+
+  void endInstruction(Device& device, Stream stream, int32_t index, Interval time) const {
+    const Price& price = (*device.prices)[index];
+    device.instructionEnds.push_back(device.endOf(stream) = time.end);
+    device.step.end = std::max(device.step.end, time.end);
+    device.step.flops += price.flops;
+    device.step.bytes += price.bytes;
+    if (detail_ == Detail::Instructions) {
+      device.track.instructions.push_back({action_, index, stream, time.start, time.end, price.flops, price.bytes});
+    }
+  }
+
+  void runCompute(const plan::Instruction& instruction, int32_t index, Device& device) const {
+    const double ready = device.readyFor(instruction);
+    const double seconds = (*device.prices)[index].seconds;
+    // Another stream's launch hides behind the compute stream's work, but its arithmetic does not.
+    const Interval time =
+        instruction.stream == Stream::Compute
+            ? device.processor.compute(ready, seconds)
+            : device.processor.computeBeside(ready, seconds, std::max(0.0, seconds - cluster_.launchUs * 1e-6));
+    endInstruction(device, instruction.stream, index, time);
+  }
+
+  void runCollective(const plan::Instruction& instruction, int32_t index, const std::vector<Seat>& seats, size_t axis) {
+    meetings_.assign(seats.size(), {});
+    for (const Seat& seat : seats) {
+      Device& device = devices_[seat.deviceClass];
+      Meeting& meeting = meetings_[seat.meeting[axis]];
+      meeting.start = std::max(meeting.start, device.readyFor(instruction));
+      meeting.seconds = std::max(meeting.seconds, (*device.prices)[index].seconds);
+    }
+    for (const Seat& seat : seats) {
+      Device& device = devices_[seat.deviceClass];
+      const auto [start, seconds] = meetings_[seat.meeting[axis]];
+      device.processor.communicate({start, start + seconds});
+      endInstruction(device, instruction.stream, index, {start, start + seconds});
+    }
+  }
+
+  /// As with NCCL, a message moves only once both ends have reached it on their transfer streams.
+  void runTransfer(const plan::Action& action) {
+    const std::map<int32_t, Price>& parties = prices_.transfer(action.index, action.chunk);
+    Meeting meeting;
+    for (const auto& [deviceClass, price] : parties) {
+      meeting.start = std::max(meeting.start, devices_[deviceClass].readyForStep(Stream::Transfer));
+      meeting.seconds = std::max(meeting.seconds, price.seconds);
+    }
+    const plan::Transfer& transfer = entry_.transfers[action.index];
+    for (const plan::Transfer::Side* side : {&transfer.source, &transfer.destination}) {
+      for (const Seat& seat : prices_.seats(plan_.slots[side->address.slot].group)) {
+        Device& device = devices_[seat.deviceClass];
+        const size_t next = device.stepEnds.size();
+        if (next == device.schedule->steps.size() || device.schedule->steps[next].action != action_) continue;
+        Event step{.action = action_, .stream = Stream::Transfer};
+        if (const auto party = parties.find(seat.deviceClass); party != parties.end()) {
+          step.start = meeting.start;
+          step.end = meeting.start + meeting.seconds;
+          step.bytes = party->second.bytes;
+          device.processor.communicate({step.start, step.end});
+        } else {
+          step.start = step.end = device.readyForStep(Stream::Transfer);
+        }
+        endStep(device, step);
+      }
+    }
+  }
+
+  struct Meeting {
+    double start = 0;
+    double seconds = 0;
+  };
+
+  const plan::Plan& plan_;
+  const plan::Entry& entry_;
+  const Cluster& cluster_;
+  Detail detail_;
+  PriceList prices_;
+  std::vector<Device> devices_;  // By class.
+  std::vector<Meeting> meetings_;
+  int32_t action_ = 0;
+};
+
+/// How many devices run a fragment while a given one does, itself included, on average.
+double busyDevices(const plan::Plan& plan, const Simulation& simulation) {
+  std::map<double, double> changes;
+  for (size_t index = 0; const Track& track : simulation.tracks) {
+    const auto devices = static_cast<double>(plan.classes[index++].devices.size());
+    for (const Event& step : track.steps) {
+      if (step.stream != Stream::Compute) continue;
+      changes[step.start] += devices;
+      changes[step.end] -= devices;
+    }
+  }
+  double busy = 0;
+  double since = 0;
+  double work = 0;
+  double company = 0;
+  for (const auto& [time, change] : changes) {
+    work += busy * (time - since);
+    company += busy * busy * (time - since);
+    busy += change;
+    since = time;
+  }
+  return work > 0 ? company / work : 1;
+}
+
+}  // namespace
+
+Simulation simulate(const plan::Plan& plan, const plan::Entry& entry, const Cluster& cluster, Detail detail) {
+  // Devices that are parts of one processor slow each other down, by how often a first replay finds them at work
+  // together.
+  const double busy =
+      cluster.concurrentArithmetic > 0 ? busyDevices(plan, Replay(plan, entry, cluster, Detail::Steps, 1).run()) : 1;
+  return Replay(plan, entry, cluster, detail, busy).run();
+}
+
+}  // namespace plait::sim

@@ -1,0 +1,131 @@
+// That the emulator finds faults, and the hand-written kernels that the back-end suite does not reach.
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <limits>
+
+#include "plait/error.h"
+#include "runtime/cuda/kernels/operations.h"
+#include "support/rounding.h"
+#include "tests/cuda_kernels/emulator/backend.h"
+#include "tests/cuda_kernels/emulator/gpu.h"
+
+namespace plait::testing {
+namespace {
+
+using plan::Extent;
+using ::testing::HasSubstr;
+using ::testing::ThrowsMessage;
+
+class EmulatorTest : public ::testing::Test {
+ protected:
+  void SetUp() override {
+    if (const char* reason = whyNotEmulated("")) GTEST_SKIP() << reason;
+  }
+
+  /// Runs one block of two warps, and returns what it leaves in `out`.
+  float run(const std::string& body) {
+    alignas(16) float out[8] = {};
+    list_.launchWith({"#include <reductions.cuh>\nKERNEL(64) test(float* out) { " + body + " }", "test", 64, 16}, 1,
+                     +out);
+    gpu_->run(list_.take());
+    return out[0];
+  }
+
+  std::shared_ptr<EmulatedGpu> gpu_ = std::make_shared<EmulatedGpu>(true);
+  cuda::LaunchList list_{gpu_, 1};
+};
+
+TEST_F(EmulatorTest, FindsWhatAGpuWouldGetWrong) {
+  const auto throws = [](const char* text) { return ThrowsMessage<RunError>(HasSubstr(text)); };
+  EXPECT_EQ(run("*out = sumOverBlock<64>(float(threadIdx.x), sharedMemory());"), 2016);
+  EXPECT_THAT([&] { run("load<4, 4>(out + 1, 1, 4);"); }, throws("misaligned"));
+  EXPECT_THAT([&] { run("sharedMemory()[16] = 0;"); }, throws("past shared memory"));
+  EXPECT_THAT([&] { run("if (threadIdx.x > 0) syncBlock();"); }, throws("never reach"));
+}
+
+TEST_F(EmulatorTest, AMissingBarrierGivesNan) {
+  EXPECT_THAT(run("publish<Sum, 64, 1>(sharedMemory(), 1.0f); *out += collect<Sum, 2, float>(sharedMemory(), 0);"),
+              ::testing::IsNan());
+}
+
+TEST_F(EmulatorTest, AMaskBecomesABias) {
+  alignas(16) int64_t mask[2][3] = {{1, 0, 7}, {0, 0, 1}};
+  const plan::DeviceClass layout{.addresses = {{0}}};
+  const plan::ExtentValues values({0, 1, 2, 3});
+  const plan::View any{.strides = {Extent::One, Extent::One}};
+  const plan::Attention attention{.batch = Extent{2},
+                                  .keys = Extent{3},
+                                  .q = any,
+                                  .k = any,
+                                  .v = any,
+                                  .mask = plan::View{{.dtype = plan::DType::I64}, {Extent{3}, Extent::One}},
+                                  .out = any};
+  std::vector<uint16_t> bias(8, 1);
+  cuda::addKeyBias(list_, attention, {values, layout, 0}, reinterpret_cast<std::byte*>(mask), bias.data(), 4);
+  gpu_->run(list_.take());
+  constexpr uint16_t kHidden = 0xcb80;
+  EXPECT_THAT(bias, ::testing::ElementsAre(0, kHidden, 0, kHidden, kHidden, kHidden, 0, kHidden));
+}
+
+TEST_F(EmulatorTest, ClearsOnlyItsWords) {
+  std::vector<int> words(42, 1);
+  cuda::addClear(list_, &words[1], 40 * sizeof(int));
+  gpu_->run(list_.take());
+  std::vector<int> expected(42);
+  expected.front() = expected.back() = 1;
+  EXPECT_EQ(words, expected);
+}
+
+/// Small integers, whose products and sums are exact, among NaNs that a stray read would spread.
+struct Matrices {
+  Matrices(int64_t batch, int64_t rows, int64_t columns, bool transposed, int64_t padding)
+      : layout{.transposed = transposed, .pitch = roundUp(transposed ? columns : rows, 4) + padding} {
+    layout.batchStride = roundUp(layout.pitch * (transposed ? rows : columns), 4);
+    values.assign(batch * layout.batchStride, std::numeric_limits<float>::quiet_NaN());
+    for (int64_t i = 0; i < batch * rows * columns; ++i) {
+      at(i / columns / rows, i / columns % rows, i % columns) = static_cast<float>(i * 7919 % 17 - 8);
+    }
+  }
+
+  float& at(int64_t sample, int64_t row, int64_t column) {
+    return values[sample * layout.batchStride +
+                  (layout.transposed ? row * layout.pitch + column : column * layout.pitch + row)];
+  }
+
+  cuda::ProductShape::Matrix layout;
+  std::vector<float> values;
+};
+
+TEST_F(EmulatorTest, SmallProductsAreExactInEveryLayout) {
+  for (int bits = 0; bits < 8 * cuda::kProductVariants; ++bits) {
+    for (const auto& [batch, m, n, k] : {std::tuple(1, 32, 32, 16), {2, 37, 10, 150}, {1, 3, 45, 5}, {1, 1, 1, 1}}) {
+      const int64_t padding = bits >> 2 & 1;
+      Matrices a(batch, m, k, (bits & 1) != 0, padding);
+      Matrices b(batch, k, n, (bits & 2) != 0, padding);
+      Matrices c(batch, m, n, false, 1);
+      Matrices bias(1, m, 1, false, 0);
+      cuda::ProductShape shape{batch, m, n, k, a.layout, b.layout, c.layout};
+      shape.biasAlignment = bits % 3 == 0 ? 4 : 0;
+      shape.relu = bits % 5 < 2;
+      shape.accumulate = bits % 7 < 3;
+      Matrices expected = c;
+      for (int64_t i = 0; i < int64_t{batch} * m * n; ++i) {
+        const auto [sample, row, column] = std::tuple(i / n / m, i / n % m, i % n);
+        float& sum = expected.at(sample, row, column);
+        sum = (shape.accumulate ? sum : 0) + (shape.biasAlignment != 0 ? bias.at(0, row, 0) : 0);
+        for (int64_t term = 0; term < k; ++term) sum += a.at(sample, row, term) * b.at(sample, term, column);
+        if (shape.relu) sum = std::max(sum, 0.0F);
+      }
+      ASSERT_TRUE(cuda::isSmallProduct(shape));
+      cuda::addProduct(list_, shape, {a.values.data(), b.values.data(), c.values.data(), bias.values.data()}, bits / 8);
+      gpu_->run(list_.take());
+      ASSERT_THAT(c.values, ::testing::Pointwise(::testing::NanSensitiveFloatEq(), expected.values))
+          << shape.key() << "in variant " << bits / 8;
+    }
+  }
+}
+
+}  // namespace
+}  // namespace plait::testing

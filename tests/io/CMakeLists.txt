@@ -1,1 +1,0 @@
-plait_test(io_test SOURCES io_test.cpp DEPENDS plait_io)

@@ -1,0 +1,170 @@
+// The CUDA back end's decisions that need no GPU.
+#include <gmock/gmock.h>
+
+#include <algorithm>
+
+#include "runtime/cuda/matmul/product.h"
+#include "runtime/cuda/nccl/station_map.h"
+#include "runtime/cuda/placement.h"
+
+namespace plait::cuda {
+namespace {
+
+using testing::ElementsAre;
+using testing::HasSubstr;
+using testing::ThrowsMessage;
+
+std::vector<Place> places(int devices, int gpus, exec::BackendOptions options = {}) {
+  options.devices.resize(devices);
+  return placeDevices(options, gpus).places;
+}
+
+TEST(Placement, GivesEachDeviceItsOwnGpu) {
+  EXPECT_THAT(places(2, 8), ElementsAre(Place{0}, Place{1}));
+  EXPECT_THAT(places(2, 8, {.gpus = {5, 2}}), ElementsAre(Place{5}, Place{2}));
+  EXPECT_THAT(places(2, 8, {.localRank = 3, .localSize = 4}), ElementsAre(Place{6}, Place{7}));
+}
+
+TEST(Placement, FollowsALauncherThatShowsEachProcessItsOwnGpu) {
+  EXPECT_THAT(places(1, 1, {.localRank = 3, .localSize = 4}), ElementsAre(Place{0}));
+}
+
+TEST(Placement, SharesAmongNeighbours) {
+  EXPECT_THAT(places(4, 2, {.shareGpus = true}), ElementsAre(Place{0}, Place{0}, Place{1}, Place{1}));
+  EXPECT_THAT(places(3, 2, {.partitionsPerGpu = 2}), ElementsAre(Place{0, 0}, Place{0, 1}, Place{1, 0}));
+}
+
+TEST(Placement, IsCrowdedOnlyWhereTwoProcessesMeetOnAGpu) {
+  const auto crowded = [](int devices, int gpus, exec::BackendOptions options) {
+    options.devices.resize(devices);
+    return placeDevices(options, gpus).crowded;
+  };
+  EXPECT_FALSE(crowded(4, 2, {.partitionsPerGpu = 4, .localSize = 2}));
+  EXPECT_FALSE(crowded(2, 2, {.shareGpus = true, .localRank = 1, .localSize = 2}));
+  EXPECT_FALSE(crowded(4, 1, {.shareGpus = true}));
+  EXPECT_TRUE(crowded(1, 2, {.partitionsPerGpu = 2, .localSize = 2}));
+  EXPECT_TRUE(crowded(1, 2, {.shareGpus = true, .localSize = 3}));
+  EXPECT_TRUE(crowded(1, 8, {.shareGpus = true, .localSize = 0}));
+}
+
+TEST(Placement, RefusesTooFewOrUnknownGpus) {
+  EXPECT_THAT([] { places(4, 1); }, ThrowsMessage<InputError>(HasSubstr("--share-gpus, --partition-gpus 4")));
+  EXPECT_THAT([] { places(4, 1, {.partitionsPerGpu = 2}); }, ThrowsMessage<InputError>(HasSubstr("2 partitions")));
+  EXPECT_THAT([] { places(1, 2, {.gpus = {2}}); }, ThrowsMessage<InputError>(HasSubstr("sees 2 GPUs")));
+  EXPECT_THAT([] { places(2, 2, {.gpus = {1, 1}}); }, ThrowsMessage<InputError>(HasSubstr("twice")));
+}
+
+TEST(Teams, AreSplitInDisjointRounds) {
+  plan::Plan plan;
+  plan.groups = {{.replicas = 2, .shards = 2, .devices = {3, 2, 1, 0}}};
+  plan.entries.emplace_back().fragments.emplace_back().instructions = {
+      {.operation = plan::Collective{.axis = plan::Axis::Shard}, .stream = plan::Stream::Shard},
+      {.operation = plan::Collective{.axis = plan::Axis::Replica}, .stream = plan::Stream::Replica}};
+  const auto shards = [](std::vector<int32_t> stations) { return Team{plan::Stream::Shard, std::move(stations)}; };
+  const auto replicas = [](std::vector<int32_t> stations) { return Team{plan::Stream::Replica, std::move(stations)}; };
+
+  EXPECT_THAT(
+      (StationMap{.stationOfDevice = {0, 1, 2, 3}}.roundsOfTeams(plan)),
+      ElementsAre(ElementsAre(shards({1, 0}), shards({3, 2})), ElementsAre(replicas({2, 0}), replicas({3, 1}))));
+  // Shards that share a station need no communicator, and both lines of replicas use the same one.
+  EXPECT_THAT((StationMap{.stationOfDevice = {0, 0, 1, 1}}.roundsOfTeams(plan)),
+              ElementsAre(ElementsAre(replicas({1, 0}))));
+}
+
+/// A product of row-major or column-major f32 operands with padded pitches, in an arena of its own.
+class Products : public testing::TestWithParam<int> {
+ protected:
+  static constexpr int64_t kOperandBytes = 1 << 24;
+
+  plan::View view(int slot, int64_t rows, int64_t columns) {
+    const bool rowMajor = (GetParam() >> slot & 1) == 0;
+    const plan::Extent pitch = extents_.constant(((rowMajor ? columns : rows) + 7) / 8 * 8);
+    return {{.slot = slot}, {pitch, rowMajor ? pitch : plan::Extent::One, rowMajor ? plan::Extent::One : pitch}};
+  }
+
+  void describe(int64_t m, int64_t n, int64_t k) {
+    matmul_ = {.m = extents_.constant(m),
+               .n = extents_.constant(n),
+               .k = extents_.constant(k),
+               .a = view(0, m, k),
+               .b = view(1, k, n),
+               .c = view(2, m, n),
+               .activation = plan::Matmul::Activation::Relu};
+    if (matmul_.c.strides[2] == plan::Extent::One) matmul_.bias = plan::Address{.slot = 3};
+    values_ = extents_.evaluate({}, {});
+  }
+
+  static float input(int64_t offset) { return static_cast<float>(offset / 4 * 7919 % 17 - 8); }
+
+  int64_t offset(const plan::View& view, int64_t row, int64_t column) const {
+    return frame_.offset(view.address) + 4 * (row * frame_[view.strides[1]] + column * frame_[view.strides[2]]);
+  }
+
+  float expected(int64_t row, int64_t column) const {
+    float sum = matmul_.bias ? input(3 * kOperandBytes + 4 * column) : 0;
+    for (int64_t i = 0; i < frame_[matmul_.k]; ++i) {
+      sum += input(offset(matmul_.a, row, i)) * input(offset(matmul_.b, i, column));
+    }
+    return std::max(sum, 0.0F);
+  }
+
+  /// What cuBLAS would leave at `target` after the blocks.
+  static float computed(const std::vector<Product>& blocks, int64_t target) {
+    const auto at = [](const ProductShape::Matrix& matrix, int64_t row, int64_t column) {
+      return 4 * (matrix.transposed ? row * matrix.pitch + column : column * matrix.pitch + row);
+    };
+    float value = -1;
+    for (const auto& [shape, a, b, c, bias] : blocks) {
+      const int64_t row = (target - c) / 4 % shape.c.pitch;
+      const int64_t column = (target - c) / 4 / shape.c.pitch;
+      if (target < c || row >= shape.m || column >= shape.n) continue;
+      value = (shape.accumulate ? value : 0) + (shape.biasAlignment != 0 ? input(bias + 4 * row) : 0);
+      for (int64_t i = 0; i < shape.k; ++i) value += input(a + at(shape.a, row, i)) * input(b + at(shape.b, i, column));
+      if (shape.relu) value = std::max(value, 0.0F);
+    }
+    return value;
+  }
+
+  void expectRightAtTheEdges(const std::vector<Product>& blocks) const {
+    const auto edges = [](int64_t extent) {
+      std::vector<int64_t> indices{0};
+      for (int64_t i = std::max<int64_t>(extent - 9, 1); i < extent; ++i) indices.push_back(i);
+      return indices;
+    };
+    for (const int64_t row : edges(frame_[matmul_.m])) {
+      for (const int64_t column : edges(frame_[matmul_.n])) {
+        ASSERT_EQ(computed(blocks, offset(matmul_.c, row, column)), expected(row, column)) << row << ", " << column;
+      }
+    }
+  }
+
+  Product product() const { return bindProduct(matmul_, frame_, plan::Precision::TF32, 1); }
+
+  plan::ExtentTable extents_;
+  plan::ExtentValues values_;
+  plan::DeviceClass layout_{.addresses = {{0}, {kOperandBytes}, {2 * kOperandBytes}, {3 * kOperandBytes}}};
+  exec::Frame frame_{values_, layout_, 0};
+  plan::Matmul matmul_;
+};
+
+TEST_P(Products, KeepTheirMeaningInColumnMajorTerms) {
+  for (const auto& [m, n, k] : {std::tuple(5, 3, 4), {1, 3, 4}, {5, 1, 4}, {5, 3, 1}, {1, 1, 1}}) {
+    describe(m, n, k);
+    expectRightAtTheEdges({product()});
+    EXPECT_TRUE(cutAtAlignment(product()).empty());
+  }
+}
+
+TEST_P(Products, OfOddSizesHaveAnAlignedBulk) {
+  describe(1001, 1003, 1005);
+  const std::vector<Product> blocks = cutAtAlignment(product());
+  ASSERT_EQ(blocks.size(), 8);
+  const ProductShape& bulk = blocks.back().shape;
+  EXPECT_THAT((std::vector{bulk.m, bulk.n, bulk.k}), testing::Each(1000));
+  expectRightAtTheEdges(blocks);
+}
+
+INSTANTIATE_TEST_SUITE_P(EveryLayout, Products, testing::Range(0, 8));
+
+}  // namespace
+}  // namespace plait::cuda

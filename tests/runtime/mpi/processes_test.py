@@ -1,0 +1,39 @@
+"""Several processes on one host: the same result as one, and a prompt end with its cause when one of them fails."""
+
+import os
+import signal
+import unittest
+
+from job import MPIRUN, PATIENCE, TIMEOUT, JobTest, is_running
+
+
+class ProcessesTest(JobTest):
+    def test_one_device_each(self) -> None:
+        self.assert_same_bits_as_alone([*MPIRUN, "-np", "6"])
+
+    def test_several_devices_each(self) -> None:
+        self.assert_same_bits_as_alone([*MPIRUN, "-np", "3"])
+
+    def test_a_killed_process_ends_the_job(self) -> None:
+        """mpirun ends the others, and this shows only that Plait lets it."""
+        job = self.start_endless([*MPIRUN, "-np", "2"])
+        os.kill(self.pid(1), signal.SIGKILL)
+        self.assertNotEqual(job.wait(PATIENCE), 0)
+        self.assertFalse(is_running(self.pid(0)))
+        self.assertRegex(self.errors(), r"rank 1 .*signal 9|waiting for process 1")
+
+    def test_a_frozen_process_is_named(self) -> None:
+        job = self.start_endless([*MPIRUN, "-np", "2"])
+        os.kill(self.pid(1), signal.SIGSTOP)
+        self.wait_until(lambda: not is_running(self.pid(0)), 3 * TIMEOUT)
+        self.assertRegex(self.errors("0"), rf"timed out after {TIMEOUT} s in .+, waiting for (process 1|the other)")
+        self.assertNotEqual(job.wait(PATIENCE), 0)
+
+    def test_another_plan_is_refused(self) -> None:
+        job = self.start([*MPIRUN, "-np", "1", *self.train(5), ":", "-np", "1", *self.train(5, "--set", "batch=8")])
+        self.assertEqual(job.wait(PATIENCE), 2, self.errors())
+        self.assertRegex(self.errors("0"), r"error: .*plan")
+
+
+if __name__ == "__main__":
+    unittest.main()
