@@ -93,7 +93,7 @@ class FragmentBuilder {
     b.setInsertionPointToEnd(&body);
     const std::string name = "stage " + std::to_string(b.site.getStage()) + " " +
                              llvm::join(llvm::map_range(unit_.phases, stringifyPhase), ", ");
-    std::vector<int32_t> phases;
+    llvm::SmallVector<int32_t> phases;
     for (const Phase phase : unit_.phases) phases.push_back(static_cast<int32_t>(phase));
     auto fragment = b.make<FragmentOp>(mlir::ValueRange(results).getTypes(), name, unit_.start.wave,
                                        b.getDenseI32ArrayAttr(phases));

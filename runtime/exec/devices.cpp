@@ -15,7 +15,7 @@
 namespace plait::exec {
 namespace {
 
-const ExecutorOptions& checked(const ExecutorOptions& options) {
+void check(const ExecutorOptions& options) {
   if (options.threads < 0) throw InputError(fmt::format("cannot run on {} threads", options.threads));
   if (options.partitionsPerGpu < 0) {
     throw InputError(fmt::format("cannot cut a GPU into {} partitions", options.partitionsPerGpu));
@@ -23,11 +23,11 @@ const ExecutorOptions& checked(const ExecutorOptions& options) {
   if (!(options.timeoutSeconds > 0)) {
     throw InputError(fmt::format("the timeout is {} seconds, expected more than 0", options.timeoutSeconds));
   }
-  return options;
 }
 
 /// The CUDA module, or null for CPU devices.
-const Module* chooseCuda(const ExecutorOptions& options) {
+const Module* checkAndChooseCuda(const ExecutorOptions& options) {
+  check(options);
   if (options.backend == BackendKind::Cpu) return nullptr;
   const bool demanded = options.backend == BackendKind::Cuda || !options.gpus.empty() || options.partitionsPerGpu > 0;
   if (!demanded && !hasCudaDriver()) return nullptr;
@@ -68,8 +68,8 @@ World* connect(const plan::Plan& plan, const ExecutorOptions& options, const Mod
 Devices::Devices(const plan::Plan& plan, const ExecutorOptions& options)
     : plan_(plan),
       topology_(plan),
-      threads_(checked(options).threads),
-      cuda_(chooseCuda(options)),
+      threads_(options.threads),
+      cuda_(checkAndChooseCuda(options)),
       world_(connect(plan, options, cuda_)),
       peers_(world_),
       exceptionsAtStart_(std::uncaught_exceptions()) {

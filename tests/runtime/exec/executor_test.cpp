@@ -18,7 +18,6 @@ namespace {
 
 namespace fs = std::filesystem;
 using namespace test;
-using testing::AllOf;
 using testing::HasSubstr;
 /// What the sample plan computes, with `w` updated in place.
 Floats step(std::span<const float> x, Floats& w, float rate = 0.5) {
