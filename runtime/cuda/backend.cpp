@@ -33,6 +33,20 @@ struct Resources {
   std::array<Lane, exec::kLanes> lanes;
 };
 
+/// Frees what the aborts let go of. A worker or a kernel may wait for a peer for ever, and the rest is then left to the
+/// end of the process.
+void releaseAfterFailure(std::unique_ptr<Resources> owned) {
+  const auto deadline = std::chrono::steady_clock::now() + kTimeToAbort;
+  owned->network->watchdog().trip();
+  runDetached([resources = owned.release(), deadline] {
+    for (const Lane& lane : resources->lanes) {
+      for (const std::shared_future<void>& job : lane.started) job.wait();
+    }
+    resources->lanes = {};  // The aborts wait for these calls' graphs.
+    if (resources->network->watchdog().awaitAborts(deadline)) delete resources;
+  }).wait_until(deadline);
+}
+
 class CudaBackend final : public exec::Backend {
  public:
   CudaBackend(const plan::Plan& plan, exec::BackendOptions options) : plan_(plan), options_(std::move(options)) {
@@ -59,9 +73,8 @@ class CudaBackend final : public exec::Backend {
       lanes_ = {};
       if (network_) network_->close();
     } catch (const Error&) {
-      // A worker or a kernel may still wait for a peer, and freeing would wait for them.
-      [[maybe_unused]] const Resources* leaked = network_ ? resources_.release() : nullptr;
       if (options_.world != nullptr) options_.world->abandon();
+      if (network_) releaseAfterFailure(std::move(resources_));
     }
   }
 

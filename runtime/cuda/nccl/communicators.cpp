@@ -1,10 +1,10 @@
 #include "runtime/cuda/nccl/communicators.h"
 
 #include <algorithm>
-#include <thread>
 #include <utility>
 
 #include "plait/error.h"
+#include "runtime/cuda/nccl/worker.h"
 
 namespace plait::cuda {
 
@@ -88,10 +88,11 @@ std::string Communicators::failure() const {
   return {};
 }
 
-void Communicators::abort() const {
+void Communicators::abort(std::vector<std::future<void>>& aborts) const {
   const std::scoped_lock lock(mutex_);
-  // An abort raises its flag at once, but then waits for every graph that holds the communicator.
-  for (ncclComm_t communicator : all_) std::thread(nccl_.abort, communicator).detach();
+  for (ncclComm_t communicator : all_) {
+    aborts.push_back(runDetached([abort = nccl_.abort, communicator] { abort(communicator); }));
+  }
 }
 
 }  // namespace plait::cuda

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <future>
 #include <map>
 #include <mutex>
 #include <string>
@@ -41,8 +42,9 @@ class Communicators {
 
   /// What has gone wrong in the background; empty for nothing. Any thread may ask.
   std::string failure() const;
-  /// Makes their kernels and blocked calls return, without waiting for that. Any thread may call it, once.
-  void abort() const;
+  /// Makes their kernels and blocked calls return, without waiting for that. Any thread may call it, once. An abort
+  /// ends only when the graphs that hold its communicator have been destroyed.
+  void abort(std::vector<std::future<void>>& aborts) const;
 
  private:
   void keep(ncclComm_t communicator);

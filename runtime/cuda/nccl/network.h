@@ -12,7 +12,7 @@
 
 namespace plait::cuda {
 
-/// Once its watchdog has tripped, neither it nor its stations may be destroyed.
+/// Once its watchdog has tripped, destroying it or its stations may never end.
 class Network {
  public:
   Network(std::span<const std::unique_ptr<Station>> stations, const exec::BackendOptions& options);

@@ -66,7 +66,12 @@ void Watchdog::await(const std::vector<std::shared_future<void>>& jobs, const st
 
 void Watchdog::trip() {
   if (std::exchange(tripped_, true)) return;
-  for (const Communicators* communicators : watched_) communicators->abort();
+  for (const Communicators* communicators : watched_) communicators->abort(aborts_);
+}
+
+bool Watchdog::awaitAborts(std::chrono::steady_clock::time_point deadline) const {
+  return std::ranges::all_of(
+      aborts_, [&](const std::future<void>& abort) { return abort.wait_until(deadline) == std::future_status::ready; });
 }
 
 }  // namespace plait::cuda

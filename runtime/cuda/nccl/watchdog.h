@@ -11,6 +11,9 @@
 
 namespace plait::cuda {
 
+/// How long a failed process gives NCCL to wind down. An abort that still runs when the process exits crashes it.
+constexpr std::chrono::seconds kTimeToAbort{3};
+
 class Watchdog {
  public:
   /// Says what is being waited for: "connecting the job's GPUs". Empty while it is only this process's own work. The
@@ -26,16 +29,19 @@ class Watchdog {
   void await(const std::function<bool()>& done, const Awaited& awaited);
   void await(const std::vector<std::shared_future<void>>& jobs, const std::string& purpose);
 
-  /// Aborts the communicators. Their worker and their GPU may stay blocked, so nothing of theirs may be waited for or
-  /// freed afterwards.
+  /// Aborts the communicators. Their worker and their GPU may stay blocked, so whatever of theirs is waited for or
+  /// freed afterwards needs a deadline.
   void trip();
   bool tripped() const { return tripped_; }
+  /// After `trip`. Returns whether the aborts have ended by the deadline.
+  bool awaitAborts(std::chrono::steady_clock::time_point deadline) const;
 
  private:
   void poll(const std::function<bool()>& done, const Awaited& awaited) const;
 
   std::chrono::duration<double> timeout_;
   std::vector<const Communicators*> watched_;
+  std::vector<std::future<void>> aborts_;
   bool tripped_ = false;
 };
 

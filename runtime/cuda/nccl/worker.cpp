@@ -44,4 +44,11 @@ std::shared_future<void> Worker::post(std::function<void()> job) {
   return done;
 }
 
+std::future<void> runDetached(std::function<void()> job) {
+  std::packaged_task<void()> task(std::move(job));
+  std::future<void> ended = task.get_future();
+  std::thread(std::move(task)).detach();
+  return ended;
+}
+
 }  // namespace plait::cuda

@@ -26,4 +26,7 @@ class Worker {
   std::thread thread_;
 };
 
+/// For a job that may never end. Unlike that of `std::async`, the future does not wait when it is dropped.
+std::future<void> runDetached(std::function<void()> job);
+
 }  // namespace plait::cuda

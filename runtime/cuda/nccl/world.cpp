@@ -89,6 +89,7 @@ class NcclWorld final : public exec::World {
         link.communicators.close();
       });
     } catch (const Error&) {
+      watchdog_.awaitAborts(std::chrono::steady_clock::now() + kTimeToAbort);
       [[maybe_unused]] const Link* leaked = link_.release();
     }
   }
