@@ -88,13 +88,15 @@ def Tensor : TypeDef<Plait_Dialect, "Tensor"> {
     holds:
 
     - `split(dim, count x unit, ...)`: its part of each segment of `dim`, in whole units. The segments add up to the
-      dimension, and axes that split one dimension have the same segments.
+      dimension, and axes that split one dimension have the same segments. The members of a context axis take their
+      parts of a `mirrored` segment from its end backwards.
     - `sum` or `max`: one term of the tensor.
     - `flat`: a range of the elements that the other axes leave it. Only on a data axis.
 
     ```mlir
     !activation = !plait.tensor<[rows("batch", 64), 768] bf16, dp = split(0, rows("batch", 64) x 1), tp = sum>
     !qkv_weight = !plait.tensor<[2304, 768] f32, tp = split(0, 12 x 64, 12 x 64, 12 x 64)>
+    !sequence = !plait.tensor<[1, 4096, 768] bf16, cp = split(1, 2048 x 1, 2048 x 1 mirrored)>
     ```
   }];
   // The type owns its shape, since MLIR never destroys the elements of an array in its allocator.
@@ -172,10 +174,11 @@ def MeshAttr : AttrDef<Plait_Dialect, "Mesh"> {
   let description = [{
     An axis has a name of its own, a role and at least one member. The role says what it shares out: the samples
     (`data`) or the parameters (`tensor`). There may be any number of either. Shardings and extents also know the axis
-    `microbatch`, which comes before these. No axis may have that name, or that of a function of extents.
+    `microbatch`, which comes before these. No axis may have that name, or that of a function of extents. A data
+    axis that is marked `context` shares out the positions of each sequence, and samples only where there is none.
 
     ```mlir
-    #eight_devices = #plait.mesh<dp = data 4, tp = tensor 2>
+    #eight_devices = #plait.mesh<dp = data 2, cp = data 2 context, tp = tensor 2>
     ```
   }];
   let parameters = (ins AttrParameter<"::std::vector<::plait::ir::MeshAxis>", "",

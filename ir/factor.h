@@ -22,6 +22,8 @@ struct Factor {
   AxisSharding::Kind partial = AxisSharding::Kind::Sum;
   /// The op locates its part by one offset, so the part must be one range.
   bool contiguous = false;
+  /// Only context shards cut it.
+  bool contextOnly = false;
   /// The tensors on one side follow one another along the factor instead of each spanning it (split and concat).
   enum class Joined : uint8_t { None, Operands, Results } joined = Joined::None;
   /// Ops that cost arithmetic name their factors as their gradients do, so that the two can be cut alike.

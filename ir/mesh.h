@@ -23,13 +23,17 @@ struct MeshAxis {
   std::string name;
   AxisRole role = AxisRole::Data;
   int64_t size = 1;
+  /// The members of this data axis are context shards: where a tensor has a sequence, they share out its positions.
+  bool context = false;
 
   operator llvm::StringRef() const { return name; }
   Extent coordinate() const { return Extent::coordinate(name, size); }
   bool operator==(const MeshAxis&) const = default;
 };
 
-inline llvm::hash_code hash_value(const MeshAxis& axis) { return llvm::hash_combine(axis.name, axis.role, axis.size); }
+inline llvm::hash_code hash_value(const MeshAxis& axis) {
+  return llvm::hash_combine(axis.name, axis.role, axis.size, axis.context);
+}
 
 inline llvm::hash_code hash_value(const std::vector<MeshAxis>& axes) { return llvm::hash_combine_range(axes); }
 

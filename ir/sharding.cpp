@@ -58,10 +58,30 @@ Shape Shard::shape() const {
   return result;
 }
 
+namespace {
+
+/// n - ⌈n / 2⌉, the later half of a sequence, as ⌊n / 2⌋. Buffers are sized by bounds, and those of a difference are
+/// loose.
+Extent withTightBounds(const Extent& count) {
+  for (const Extent::Term& term : count.terms()) {
+    const Atom& atom = *term.atoms.front();
+    if (term.coefficient != -1 || atom.kind != Atom::Kind::Div || atom.rhs != 2) continue;
+    if (count + floorDiv(atom.lhs, 2) == atom.lhs - 1) return floorDiv(atom.lhs - 1, 2);
+  }
+  return count;
+}
+
+Range mirrorWithin(const Range& whole, const Range& part) {
+  return {whole.start + whole.count - (part.start - whole.start) - part.count, part.count};
+}
+
+}  // namespace
+
 Range partOf(const Range& whole, const Extent& member, int64_t members) {
-  const Extent each = floorDiv(whole.count, members);
-  return {whole.start + member * each + min(member, whole.count - each * members),
-          floorDiv(whole.count + (members - 1) - member, members)};
+  const Extent count = members > 1 ? withTightBounds(whole.count) : whole.count;
+  const Extent each = floorDiv(count, members);
+  return {whole.start + member * each + min(member, count - each * members),
+          floorDiv(count + (members - 1) - member, members)};
 }
 
 Shard shardOf(llvm::ArrayRef<Extent> shape, const Sharding& sharding, const Mesh& mesh) {
@@ -74,8 +94,11 @@ Shard shardOf(llvm::ArrayRef<Extent> shape, const Sharding& sharding, const Mesh
     Extent base = 0;
     for (const Segment& segment : segments) {
       Range units = {0, segment.count};
-      for (const MeshAxis& axis : mesh.axes())
-        if (sharding[axis].splits(dim)) units = partOf(units, axis.coordinate(), axis.size);
+      for (const MeshAxis& axis : mesh.axes()) {
+        if (!sharding[axis].splits(dim)) continue;
+        const Range part = partOf(units, axis.coordinate(), axis.size);
+        units = segment.mirrored && axis.context ? mirrorWithin(units, part) : part;
+      }
       ranges.push_back({base + units.start * segment.unit, units.count * segment.unit});
       base = base + segment.count * segment.unit;
     }
@@ -88,7 +111,9 @@ Shard shardOf(llvm::ArrayRef<Extent> shape, const Sharding& sharding, const Mesh
 
 llvm::hash_code hash_value(const Shape& shape) { return llvm::hash_combine_range(shape); }
 
-llvm::hash_code hash_value(const Segment& segment) { return llvm::hash_combine(segment.count, segment.unit); }
+llvm::hash_code hash_value(const Segment& segment) {
+  return llvm::hash_combine(segment.count, segment.unit, segment.mirrored);
+}
 
 llvm::hash_code hash_value(const AxisSharding& axisSharding) {
   return llvm::hash_combine(axisSharding.kind, axisSharding.dim, llvm::hash_combine_range(axisSharding.segments));

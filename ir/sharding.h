@@ -15,6 +15,8 @@ using Shape = std::vector<Extent>;
 struct Segment {
   Extent count;
   Extent unit = 1;
+  /// The members of a context axis take their parts from its end backwards.
+  bool mirrored = false;
   bool operator==(const Segment&) const = default;
 };
 

@@ -60,6 +60,7 @@ ParseResult parseAxisSharding(mlir::AsmParser& parser, AxisSharding& axisShardin
     Segment& segment = axisSharding.segments.emplace_back();
     if (parseExtent(parser, segment.count) || parser.parseKeyword("x") || parseExtent(parser, segment.unit))
       return failure();
+    segment.mirrored = succeeded(parser.parseOptionalKeyword("mirrored"));
   }
   return parser.parseRParen();
 }
@@ -95,7 +96,8 @@ void printSharding(mlir::AsmPrinter& printer, const Sharding& sharding) {
     }
     printer << "split(" << axisSharding.dim;
     for (const Segment& segment : axisSharding.segments)
-      printer << ", " << segment.count.spelling() << " x " << segment.unit.spelling();
+      printer << ", " << segment.count.spelling() << " x " << segment.unit.spelling()
+              << (segment.mirrored ? " mirrored" : "");
     printer << ")";
   }
 }
@@ -111,7 +113,7 @@ ParseResult parseSharding(mlir::AsmParser& parser, Sharding& sharding) {
 }
 
 void printMeshAxis(mlir::AsmPrinter& printer, const MeshAxis& axis) {
-  printer << axis.name << " = " << roleName(axis.role) << " " << axis.size;
+  printer << axis.name << " = " << roleName(axis.role) << " " << axis.size << (axis.context ? " context" : "");
 }
 
 ParseResult parseMeshAxis(mlir::AsmParser& parser, MeshAxis& axis) {
@@ -121,7 +123,9 @@ ParseResult parseMeshAxis(mlir::AsmParser& parser, MeshAxis& axis) {
   for (const AxisRole role : {AxisRole::Data, AxisRole::Tensor}) {
     if (failed(parser.parseOptionalKeyword(roleName(role)))) continue;
     axis.role = role;
-    return parser.parseInteger(axis.size);
+    if (parser.parseInteger(axis.size)) return failure();
+    axis.context = role == AxisRole::Data && succeeded(parser.parseOptionalKeyword("context"));
+    return success();
   }
   return parser.emitError(parser.getCurrentLocation(), "expected data or tensor");
 }

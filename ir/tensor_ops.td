@@ -356,7 +356,7 @@ defvar AttentionExtras = (ins Optional<Tensor>:$mask, Optional<Tensor>:$query_do
                               I64Attr:$head_size, I64Attr:$heads_per_kv, UnitAttr:$causal, ExtentAttr:$first_head,
                               OptionalAttr<I64Attr>:$value_size, OptionalAttr<I64Attr>:$window,
                               OptionalAttr<F64Attr>:$scale, OptionalAttr<F64Attr>:$soft_cap,
-                              OptionalAttr<F64Attr>:$dropout);
+                              OptionalAttr<F64Attr>:$dropout, OptionalAttr<ExtentAttr>:$first_query);
 defvar AttentionExtrasFormat = [{
   (`,` $mask^)? (`documents` $query_documents^ `,` $key_documents)? (`bias` $bias^)? (`seeds` $seeds^)?
   attr-dict `:` functional-type(operands, results)
@@ -379,6 +379,7 @@ def AttentionOp
     Query head h reads key-value head (`first_head` + h) / `heads_per_kv`. Query i sees key j unless the mask is 0 there,
     their documents differ, |i − j| ≥ `window` or, if `causal`, j > i. A query that sees no key gives zeros. `scale`
     defaults to 1 / √`head_size`. With `soft_cap` c, a scaled score s becomes c tanh(s / c) before the bias is added.
+    Positions i count from `first_query`, which `localize` sets where a device has only some of the queries.
     Here four query heads share two key-value heads, and documents are packed into each row:
 
     ```mlir

@@ -8,8 +8,8 @@ plait_mlir_library(plait_passes
           optimizer/multi_tensor.cpp optimizer/orthogonalize.cpp optimizer/update_counters.cpp
           optimizer/update_rules.cpp
           partition/choose.cpp partition/conversion.cpp partition/cut.cpp partition/fallbacks.cpp partition/localize.cpp
-          partition/outlook.cpp partition/partition.cpp partition/place.cpp partition/reshard.cpp
-          partition/shard_states.cpp partition/stage_cuts.cpp
+          partition/outlook.cpp partition/partition.cpp partition/place.cpp partition/query_ranges.cpp
+          partition/reshard.cpp partition/sequences.cpp partition/shard_states.cpp partition/stage_cuts.cpp
           schedule/bucket_collectives.cpp schedule/form_fragments.cpp schedule/schedule.cpp
           schedule/tied_weights.cpp schedule/timeline.cpp schedule/timetables.cpp
   DEPENDS plait_module_pass plait_fusion)

@@ -4,6 +4,7 @@
 
 #include "compiler/report/report.h"
 #include "runtime/plan/communicators.h"
+#include "runtime/plan/context_axis.h"
 #include "runtime/plan/summary.h"
 #include "support/text.h"
 
@@ -18,7 +19,8 @@ void findIdleDevices(const plan::Plan& plan, const plan::Entry& entry, std::vect
   int64_t replicas = 1;
   for (const plan::Fragment& fragment : entry.fragments) {
     for (const int32_t device : plan.groups[fragment.group].devices) busy[device] = true;
-    replicas = std::max<int64_t>(replicas, plan.groups[fragment.group].replicas());
+    const plan::Group& group = plan.groups[fragment.group];
+    replicas = std::max<int64_t>(replicas, group.replicas() / plan::contextShards(group));
   }
   std::vector<int32_t> idle;
   for (int32_t device = 0; device < plan.deviceCount; ++device)

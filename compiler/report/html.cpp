@@ -8,6 +8,7 @@
 #include "compiler/report/page.h"
 #include "compiler/report/report.h"
 #include "compiler/report/traffic.h"
+#include "runtime/plan/context_axis.h"
 #include "runtime/plan/evaluator.h"
 #include "runtime/plan/shards.h"
 #include "support/json.h"
@@ -91,8 +92,9 @@ std::string printCause(const Cause& cause) {
 
 std::string printGroups(const plan::Plan& plan) {
   return list(plan.groups, [&](const plan::Group& group) {
-    return fmt::format(R"({{"devices":{},"replicas":{},"shards":{},"layers":{}}})", text(formatRuns(group.devices)),
-                       group.replicas(), group.shards(), list(outline(group.layers, kOutlineLines), text));
+    return fmt::format(R"({{"devices":{},"replicas":{},"contextShards":{},"shards":{},"layers":{}}})",
+                       text(formatRuns(group.devices)), group.replicas(), plan::contextShards(group), group.shards(),
+                       list(outline(group.layers, kOutlineLines), text));
   });
 }
 

@@ -112,7 +112,8 @@ function showPlacement() {
     add(card, "title", [devicesOf(group), ...group.layers].join("\n"));
     add(card, "rect", "", { width, height, rx: 8, fill: "#f6f8fc", stroke: LINE });
     add(card, "text", clip(devicesOf(group), 20), { x: 10, y: 19, "font-weight": 600, fill: INK });
-    add(card, "text", `${group.replicas} × ${group.shards}`, { x: width - 10, y: 40, "text-anchor": "end", fill: SOFT });
+    const context = group.contextShards > 1 ? ` × ${group.contextShards} cp` : "";
+    add(card, "text", `${group.replicas / group.contextShards}${context} × ${group.shards}`, { x: width - 10, y: 40, "text-anchor": "end", fill: SOFT });
     const rows = Math.min(group.replicas, 8), columns = Math.min(group.shards, 16), cell = Math.min(12, grid / rows, 84 / columns);
     for (let device = 0; device < rows * columns; ++device) {
       const place = { x: 10 + cell * (device % columns), y: 29 + cell * Math.floor(device / columns) };

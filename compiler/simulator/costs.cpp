@@ -107,7 +107,8 @@ double CostModel::attention(const AttentionShape& shape) const {
   const double rate = tflops * 1e12 * arithmeticShare_ / multiprocessors;
   const double block = cluster_->multiprocessors == 1 ? 1 : kAttentionBlock;
   const double blocks = shape.batch * shape.heads * std::ceil(shape.queries / block);
-  const double unbounded = shape.causal ? std::min(shape.keys, (shape.queries + block) / 2) : shape.keys;
+  const double unbounded =
+      shape.causal ? std::min(shape.keys, shape.firstQuery.value_or(0) + (shape.queries + block) / 2) : shape.keys;
   const double seen = shape.window == 0 ? unbounded : std::min(unbounded, shape.keys * shape.seenShare() + block);
   const double ramp = cluster_->attentionRamp * tflops / cluster_->attentionTflops;
   // The exponentials cost the same for any head size: about as much as 32 more features.

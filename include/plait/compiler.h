@@ -26,7 +26,8 @@ inline constexpr std::array kSchedules = {"gpipe", "1f1b", "interleaved", "zero-
 
 /// The regular strategy, as on the command line. The compiler checks every value.
 ///
-/// Beside a file with `place` rules, `dp`, `tp`, `pp` and `virtualStages` are refused. The others replace its keys.
+/// Beside a file with `place` rules, `dp`, `cp`, `tp`, `pp` and `virtualStages` are refused. The others replace its
+/// keys.
 struct StrategyFlags {
   std::optional<int64_t> dp;             ///< Data replicas.
   std::optional<int64_t> tp;             ///< Tensor shards.
@@ -41,6 +42,8 @@ struct StrategyFlags {
   std::optional<std::vector<std::string>> recompute;
   /// ZeRO shards among this many neighbouring replicas, such as those of one node, and replicates across such groups.
   std::optional<int64_t> zeroGroup = {};
+  /// Context shards: devices that share each sequence. For ZeRO they count as replicas.
+  std::optional<int64_t> cp = {};
 };
 
 /// Later releases may add to these.

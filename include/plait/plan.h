@@ -79,6 +79,7 @@ struct GroupInfo {
   int32_t shards = 1;
   std::vector<int32_t> devices;
   std::vector<std::string> layers;
+  int32_t contextShards = 1;  ///< This many neighbouring replicas share each sequence.
 };
 
 /// A verified plan. It never changes, copies are cheap, and any thread may use it.

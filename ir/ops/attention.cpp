@@ -20,27 +20,30 @@ int64_t valueSizeOf(Op op) {
   return static_cast<int64_t>(op.getValueSize().value_or(op.getHeadSize()));
 }
 
-/// Where an operand or a result has the batch and the heads.
+/// Where an operand or a result has the batch, the heads and the queries.
 struct Axes {
   bool hasBatch = true;
   int32_t headDim = -1;      ///< -1 if it has no heads.
   int64_t perHead = 1;       ///< Elements along that dimension.
   bool ofKeyValues = false;  ///< Its heads are key-value heads.
+  int32_t queryDim = -1;     ///< -1 if it has no queries.
 };
 
 template <typename Op>
 Axes axesOf(Op op, const CallOperand& operand) {
   const std::string_view name = operand.schema->name;
   const auto headSize = static_cast<int64_t>(op.getHeadSize());
-  if (name == "q" || name == "dq") return {.headDim = 2, .perHead = headSize};
-  if (name == "out" || name == "d_out") return {.headDim = 2, .perHead = valueSizeOf(op)};
+  if (name == "q" || name == "dq") return {.headDim = 2, .perHead = headSize, .queryDim = 1};
+  if (name == "out" || name == "d_out") return {.headDim = 2, .perHead = valueSizeOf(op), .queryDim = 1};
   if (name == "k" || name == "dk") return {.headDim = 2, .perHead = headSize, .ofKeyValues = true};
   if (name == "v" || name == "dv") return {.headDim = 2, .perHead = valueSizeOf(op), .ofKeyValues = true};
   const llvm::ArrayRef<Extent> shape = shapeOf(operand.value);
-  if (shape.size() == 2) return {};
+  if (shape.size() == 2) return {.queryDim = name == "query_documents" ? 1 : -1};
   // The others are laid out as the scores are, but a bias may repeat.
   const Shape scores = scoresOf(op);
-  return {.hasBatch = shape[0] == scores[0], .headDim = shape[1] == scores[1] ? 1 : -1};
+  return {.hasBatch = shape[0] == scores[0],
+          .headDim = shape[1] == scores[1] ? 1 : -1,
+          .queryDim = shape[2] == scores[2] ? 2 : -1};
 }
 
 template <typename Op>
@@ -67,6 +70,10 @@ std::vector<Factor> attentionFactors(Op op) {
     }));
     factors.back().contiguous = true;
   }
+  // So can the queries. `localize` then tells each member where its own start.
+  factors.push_back(factor("queries", shapeOf(op.getQ())[1],
+                           [](const Axes& axes) { return axes.queryDim < 0 ? Use() : Use({axes.queryDim}); }));
+  factors.back().contextOnly = true;
   return factors;
 }
 
@@ -117,7 +124,7 @@ Values AttentionOp::gradient(Builder& b, llvm::ArrayRef<Value> incoming, llvm::A
       getQ().getType(), getK().getType(), getV().getType(), biasTrains ? b.tensor(scoresOf(*this)) : TensorType(),
       getQ(), getK(), getV(), getOut(), getStatistics(), incoming[0], getMask(), getQueryDocuments(), getKeyDocuments(),
       getBias(), getSeeds(), getHeadSize(), getHeadsPerKv(), getCausal(), getFirstHead(), getValueSizeAttr(),
-      getWindowAttr(), getScaleAttr(), getSoftCapAttr(), getDropoutAttr());
+      getWindowAttr(), getScaleAttr(), getSoftCapAttr(), getDropoutAttr(), getFirstQueryAttr());
   Values gradients{op.getDq(), op.getDk(), op.getDv()};
   gradients.resize(needed.size());
   if (biasTrains) gradients[biasAt] = b.sumTo(op.getDBias(), shapeOf(getBias()));

@@ -67,8 +67,8 @@ class Chooser {
         op_(situation.op),
         axis_(axis),
         assignment_(assignment),
-        factors_(usableFactors(op_, axis.size)) {
-    if (axis.role == AxisRole::Tensor) return;
+        factors_(usableFactors(op_, axis.size, axis.context)) {
+    if (axis.role == AxisRole::Tensor || (axis.context && keepOnlyPositions())) return;
     const auto countsSamples = [](const Factor& factor) { return factor.size.dependsOnBatch(); };
     // Without samples, replicas may still share out arithmetic. Over micro-batches such an op simply runs once.
     cutsSamples_ =
@@ -94,6 +94,19 @@ class Chooser {
   }
 
  private:
+  /// Leaves context shards the factors that count positions. False if there are none, and they should share out the
+  /// samples as replicas do. That is not worth starting for an op that costs no arithmetic.
+  bool keepOnlyPositions() {
+    const auto counts = [&](const Factor& factor) { return situation_.sequences->countsPositions(op_, factor); };
+    const auto isSplit = [&](unsigned operand) { return produced(operand).isSplit(); };
+    if (llvm::none_of(factors_, counts) &&
+        (llvm::isa<Arithmetic>(op_) || llvm::any_of(llvm::seq(op_->getNumOperands()), isSplit)))
+      return false;
+    std::erase_if(factors_, std::not_fn(counts));
+    cutsSamples_ = cutsPositions_ = true;
+    return true;
+  }
+
   /// Of the cuts that outer axes allow, the first that costs least.
   std::optional<Cut> cheapest(const std::vector<Cut>& cuts) {
     std::optional<Cut> best;
@@ -128,6 +141,7 @@ class Chooser {
 
   /// In the order of preference.
   std::vector<Cut> candidates() {
+    if (cutsPositions_) return positionCuts();
     std::vector<Cut> cuts = followingOperands();
     for (auto [index, hint] : llvm::enumerate(situation_.hints))
       if (hint) addCutsGiving(cuts, op_, factors_, {true, static_cast<unsigned>(index)}, (*hint)[axis_]);
@@ -139,6 +153,13 @@ class Chooser {
       if (situation_.sequenceParallel && axis_.role == AxisRole::Tensor) addSequenceCuts(cuts);
       cuts.emplace_back();
     }
+    return cuts;
+  }
+
+  std::vector<Cut> positionCuts() const {
+    std::vector<Cut> cuts;
+    cuts.reserve(factors_.size());
+    for (const Factor& factor : factors_) cuts.push_back(situation_.sequences->cut(op_, factor));
     return cuts;
   }
 
@@ -164,8 +185,13 @@ class Chooser {
   void addSequenceCuts(std::vector<Cut>& cuts) {
     for (unsigned index = 0; index < situation_.operands.size(); ++index) {
       const llvm::ArrayRef<Extent> shape = shapeOf(op_->getOperand(index));
-      if (produced(index).isPartial() && shape.size() >= 3 && shape.back() != 1)
-        addCutsGiving(cuts, op_, factors_, {false, index}, AxisSharding::split(1, {{shape[1], 1}}));
+      if (!produced(index).isPartial() || shape.size() < 3 || shape.back() == 1) continue;
+      AxisSharding sequence = AxisSharding::split(1, {{shape[1], 1}});
+      // Tensor shards cut further what their context shard has.
+      for (const MeshAxis& outer : situation_.mesh.axes())
+        if (const AxisSharding& held = assignment_.at({false, index})[outer]; outer.context && held.splits(1))
+          sequence = held;
+      addCutsGiving(cuts, op_, factors_, {false, index}, sequence);
     }
   }
 
@@ -268,7 +294,8 @@ class Chooser {
   const MeshAxis& axis_;
   Assignment& assignment_;
   std::vector<Factor> factors_;
-  bool cutsSamples_ = false;
+  bool cutsSamples_ = false;  ///< Or their positions.
+  bool cutsPositions_ = false;
 };
 
 }  // namespace

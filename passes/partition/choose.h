@@ -3,6 +3,7 @@
 
 #include "passes/partition/cut.h"
 #include "passes/partition/outlook.h"
+#include "passes/partition/sequences.h"
 
 namespace plait::passes {
 
@@ -29,6 +30,8 @@ struct Situation {
   mlir::Operation* op;
   const ir::Mesh& mesh;
   const Outlook& outlook;
+  /// Null unless the mesh has a context axis.
+  const Sequences* sequences = nullptr;
   std::vector<Supply> operands;
   /// For each result, the sharding to which it will be brought, where that is known.
   std::vector<std::optional<ir::Sharding>> hints;
@@ -46,8 +49,8 @@ struct OpShardings {
 };
 
 /// A backward op is cut as its forward op is. Otherwise micro-batches and replicas cut a factor that counts samples, if
-/// there is one, and shards start at a parameter. Among the cuts that remain, the one wins that costs least in traffic,
-/// now and later, and in arithmetic that members repeat.
+/// there is one, context shards one that counts positions, and tensor shards start at a parameter. Among the cuts that
+/// remain, the one wins that costs least in traffic, now and later, and in arithmetic that members repeat.
 OpShardings chooseShardings(const Situation& situation);
 
 /// The shardings under which result `index` comes as close to `wanted` as the op's rule allows.

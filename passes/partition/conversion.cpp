@@ -96,7 +96,9 @@ class Conversion {
   }
 
   static bool canScatter(const AxisSharding& from, const AxisSharding& to) {
-    return from.kind == Kind::Sum && (to.kind == Kind::Flat || (to.isSplit() && to.segments.size() == 1));
+    // Each segment takes a collective of its own, which is worth it for the halves of a sequence.
+    const bool fewSegments = to.segments.size() == 1 || llvm::any_of(to.segments, std::mem_fn(&Segment::mirrored));
+    return from.kind == Kind::Sum && (to.kind == Kind::Flat || (to.isSplit() && fewSegments));
   }
 
   /// Records a step, and returns the type that the value has after it.
@@ -132,6 +134,25 @@ class Conversion {
     return partOf({0, count}, axis.coordinate(), axis.size).count;
   }
 
+  /// Collectives have the members' parts in the order of their ranks, and a mirrored segment has them in reverse.
+  enum class Order : uint8_t { OfRanks, OfTensor };
+
+  /// Brings the parts of `segment`, which is all of dimension `dim`, from the one order into the other.
+  Value reorder(Value value, int32_t dim, const Segment& segment, const MeshAxis& axis, Order wanted) {
+    if (!segment.mirrored || !axis.context) return value;
+    Shape sizes;
+    Extent rest = shapeOf(value)[dim];
+    for (int64_t member = 0; member + 1 < axis.size; ++member) {
+      sizes.push_back(partOf({0, segment.count}, member, axis.size).count * segment.unit);
+      rest = rest - sizes.back();
+    }
+    sizes.push_back(rest);
+    if (wanted == Order::OfRanks) std::ranges::reverse(sizes);
+    llvm::SmallVector<Value> parts = b_.split(value, dim, sizes);
+    std::ranges::reverse(parts);
+    return b_.concat(parts, dim);
+  }
+
   Value collective(CollectiveKind kind, llvm::ArrayRef<llvm::StringRef> axes, Value input, TensorType type,
                    Reduction reduction = Reduction::Sum) {
     return b_.make<CollectiveOp>(mlir::TypeRange(type), kind, b_.getStrArrayAttr(axes), input, reduction, cargo_)
@@ -160,8 +181,8 @@ class Conversion {
     for (auto [band, rows] : llvm::zip(bands, rowSegments)) {
       auto tiles = b_.split(band, to.dim, llvm::map_to_vector(columnSegments, allColumns));
       for (auto [tile, columns] : llvm::zip(tiles, columnSegments))
-        tile = exchangeTile(axis, tile, rowDim, rows, to.dim, columns);
-      band = b_.concat(tiles, to.dim);
+        tile = exchangeTile(axis, reorder(tile, to.dim, columns, axis, Order::OfRanks), rowDim, rows, to.dim, columns);
+      band = reorder(b_.concat(tiles, to.dim), rowDim, rows, axis, Order::OfTensor);
     }
     value_ = b_.concat(bands, rowDim);
   }
@@ -204,16 +225,18 @@ class Conversion {
   void gather(const MeshAxis& axis) {
     const int32_t dim = sharding_[axis].dim;
     const auto ranges = rangesOn(axis);
+    const Segments segments = segmentsOn(axis);
     step(axis, {});
     auto pieces =
         b_.split(value_, dim, llvm::map_to_vector(ranges, [](const auto& range) { return range.first.count; }));
-    for (auto [piece, range] : llvm::zip(pieces, ranges)) {
+    for (auto [piece, range, segment] : llvm::zip(pieces, ranges, segments)) {
       const auto& [own, all] = range;
       Shape shape = shapeOf(piece);
       shape[dim] = all.count;
       piece = axis.role == AxisRole::Microbatch
                   ? b_.make<CollectOp>(typeOf(piece).withShape(shape), piece, dim, own.start - all.start)
                   : along(CollectiveKind::AllGather, axis, piece, dim, all.count);
+      piece = reorder(piece, dim, segment, axis, Order::OfTensor);
     }
     if (axis.role == AxisRole::Microbatch) b_.placement = placement_;
     value_ = b_.concat(pieces, dim);
@@ -224,12 +247,20 @@ class Conversion {
     step(axis, axisSharding);
     llvm::SmallVector<Value> pieces;
     Extent before = 0;
-    for (const auto& [own, all] : rangesOn(axis)) {
-      pieces.push_back(partial ? along(CollectiveKind::ReduceScatter, axis, value_, axisSharding.dim, own.count)
-                               : b_.slice(value_, axisSharding.dim, before + own.start - all.start, own.count));
+    const int32_t dim = axisSharding.dim;
+    const Segments segments = segmentsOn(axis);
+    const auto ranges = rangesOn(axis);
+    for (auto [range, segment] : llvm::zip(ranges, segments)) {
+      const auto& [own, all] = range;
+      if (partial) {
+        const Value terms = reorder(b_.slice(value_, dim, before, all.count), dim, segment, axis, Order::OfRanks);
+        pieces.push_back(along(CollectiveKind::ReduceScatter, axis, terms, dim, own.count));
+      } else {
+        pieces.push_back(b_.slice(value_, dim, before + own.start - all.start, own.count));
+      }
       before = before + all.count;
     }
-    value_ = b_.concat(pieces, axisSharding.dim);
+    value_ = b_.concat(pieces, dim);
   }
 
   /// One collective serves all axes of the same role that need it.

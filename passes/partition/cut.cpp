@@ -112,7 +112,7 @@ AxisSharding Cut::at(Operation* op, Port port) const {
   return axisSharding;
 }
 
-std::vector<Factor> usableFactors(Operation* op, int64_t members) {
+std::vector<Factor> usableFactors(Operation* op, int64_t members, bool context) {
   auto shardable = llvm::dyn_cast<Shardable>(op);
   if (!shardable) return {};
   const std::vector<Factor> all = shardable.factors();
@@ -126,6 +126,7 @@ std::vector<Factor> usableFactors(Operation* op, int64_t members) {
   };
   std::vector<Factor> usable;
   for (const Factor& factor : all) {
+    if (factor.contextOnly && !context) continue;
     if (factor.size == 0 || factor.size == 1 || (factor.size.upperBound() < members && hasFiner(factor))) continue;
     if (factor.joined == Factor::Joined::None || !llvm::is_contained(pieceSizes(op, factor), Extent(0)))
       usable.push_back(factor);
@@ -172,7 +173,8 @@ double trafficBetween(const AxisSharding& from, const AxisSharding& to, const Me
     return 1.0 / static_cast<double>(members);
   // Segments that divide evenly give the same ranges whatever their units. That costs nothing but a tie.
   auto sameRanges = [&](const Segment& a, const Segment& b) {
-    return a == b || (a.count * a.unit == b.count * b.unit && a.count.exactDiv(members) && b.count.exactDiv(members));
+    return a == b || (a.mirrored == b.mirrored && a.count * a.unit == b.count * b.unit && a.count.exactDiv(members) &&
+                      b.count.exactDiv(members));
   };
   return to.splits(from.dim) && std::ranges::equal(from.segments, to.segments, sameRanges) ? 1e-12 : 1;
 }

@@ -23,8 +23,8 @@ struct Cut {
 
 const std::optional<ir::Factor::Use>& useAt(const ir::Factor& factor, Port port);
 
-/// The factors of `op` that are worth cutting into `members` parts.
-std::vector<ir::Factor> usableFactors(mlir::Operation* op, int64_t members);
+/// The factors of `op` that are worth cutting into `members` parts. `context` says that those are context shards.
+std::vector<ir::Factor> usableFactors(mlir::Operation* op, int64_t members, bool context = false);
 
 /// The cut of `factor` into the smallest units.
 Cut plainCut(mlir::Operation* op, const ir::Factor& factor);

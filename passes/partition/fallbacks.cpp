@@ -77,8 +77,8 @@ void warnOfGatheredRows(const Declarations& declarations, AxisRole role, const s
     const TensorType from = typeOf(op->getOperand(0));
     return llvm::any_of(declarations.meshOf(op).axes(), [&](const MeshAxis& axis) {
       const AxisSharding& held = from.getSharding()[axis];
-      return axis.role == role && axis.size > 1 && held.isSplit() && from.dim(held.dim).dependsOnBatch() &&
-             shardingOf(op->getResult(0))[axis].isReplicated();
+      return axis.role == role && !axis.context && axis.size > 1 && held.isSplit() &&
+             from.dim(held.dim).dependsOnBatch() && shardingOf(op->getResult(0))[axis].isReplicated();
     });
   };
   warn(layersWhere(declarations, gathers), what);

@@ -1,6 +1,7 @@
 #include "ir/builder.h"
 #include "passes/module_pass.h"
 #include "passes/optimizer/orthogonalize.h"
+#include "passes/partition/query_ranges.h"
 #include "passes/partition/reshard.h"
 
 namespace plait::passes {
@@ -71,6 +72,7 @@ class Localizer {
         for (mlir::OpOperand& use : op->getOpOperands()) use.set(standIn(use.get()));
     for (Operation* op : llvm::reverse(ops))
       if (isReplaced(op)) op->erase();
+    for (const auto& [op, ranges] : queryRanges_) splitByQueryRanges(op, ranges);
   }
 
  private:
@@ -100,6 +102,8 @@ class Localizer {
       result.setType(type.withSharding({}).withShape(results.back().shape()));
     }
     setPlacement(op, placementOf(op).withRepeated(repeated));
+    if (needsQueryPositions(op) && operands[0].shape()[1] != whole_[op->getOperand(0)].dim(1))
+      queryRanges_.emplace_back(op, operands[0].dims[1]);
 
     if (auto input = llvm::dyn_cast<InputOp>(op)) {
       input.setShardAttr(ShardAttr::get(op->getContext(), results[0]));
@@ -122,6 +126,7 @@ class Localizer {
   llvm::DenseMap<Value, TensorType> whole_;
   llvm::DenseMap<Value, Value> stand_;
   llvm::DenseMap<std::pair<TensorType, int32_t>, Shard> shards_;
+  std::vector<std::pair<Operation*, std::vector<Range>>> queryRanges_;  ///< Of attention that has only some queries.
 };
 
 class LocalizePass : public ModulePass<impl::LocalizePassBase<LocalizePass>, Form::Sharded, Form::Local> {

@@ -51,7 +51,7 @@ double Outlook::costFor(mlir::OpOperand& use, llvm::ArrayRef<Factor> factors, in
   double least = bytesOf(use.get());
   for (const Factor& factor : factors) {
     const std::optional<Factor::Use>& own = factor.operands[use.getOperandNumber()];
-    if (!own || own->dim != dim) continue;
+    if (!own || own->dim != dim || factor.contextOnly) continue;
     // A matmul is cut where its parameter is. It takes an input that is split to match, and gathers any other.
     if (parameter != op->getOpOperands().end()) {
       const unsigned index = parameter->getOperandNumber();

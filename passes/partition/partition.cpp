@@ -23,7 +23,9 @@ using Decided = llvm::DenseSet<mlir::StringAttr>;
 class Partitioner {
  public:
   Partitioner(const Declarations& declarations, Decided& decided, EntryOp entry)
-      : declarations_(declarations), decided_(decided), entry_(entry), outlook_(entry), b_(entry.getContext()) {}
+      : declarations_(declarations), decided_(decided), entry_(entry), outlook_(entry), b_(entry.getContext()) {
+    if (llvm::any_of(declarations.mesh(0).axes(), std::mem_fn(&MeshAxis::context))) sequences_.emplace(entry);
+  }
 
   void run() {
     mlir::Block* old = entry_.getBody();
@@ -43,14 +45,13 @@ class Partitioner {
   }
 
  private:
-  /// Whether `made` is the whole of a sequence of which `source` has a part on each shard.
+  /// Whether `made` is the whole of a sequence of which `source` has a part on each tensor or context shard.
   bool gathersSequence(Value source, Value made) const {
-    if (!declarations_.strategy.getSequenceParallel() || placementOf(source).getGroup() != group() ||
-        typeOf(source).rank() < 3)
-      return false;
+    if (placementOf(source).getGroup() != group() || typeOf(source).rank() < 3) return false;
+    const bool sequenceParallel = declarations_.strategy.getSequenceParallel();
     return llvm::any_of(mesh().axes(), [&](const MeshAxis& axis) {
-      return axis.role == AxisRole::Tensor && shardingOf(source)[axis].splits(1) &&
-             shardingOf(made)[axis].isReplicated();
+      return (axis.context || (sequenceParallel && axis.role == AxisRole::Tensor)) &&
+             shardingOf(source)[axis].splits(1) && shardingOf(made)[axis].isReplicated();
     });
   }
 
@@ -153,6 +154,7 @@ class Partitioner {
     Situation situation{.op = op,
                         .mesh = mesh(),
                         .outlook = outlook_,
+                        .sequences = sequences_ ? &*sequences_ : nullptr,
                         .mirrored = groupCuts_.lookup(shardingGroup),
                         .sequenceParallel = declarations_.strategy.getSequenceParallel(),
                         .precision = declarations_.strategy.getPrecision()};
@@ -315,6 +317,7 @@ class Partitioner {
   Decided& decided_;
   EntryOp entry_;
   Outlook outlook_;
+  std::optional<Sequences> sequences_;
   Builder b_;
   llvm::DenseMap<mlir::Attribute, NamedCuts> groupCuts_;  ///< Of the first op of each sharding group.
   llvm::DenseSet<Operation*> deferred_;

@@ -41,6 +41,7 @@ def train(*words: object, status: int = 0) -> str:
         "--tp 2",
         "--pp 2 --microbatches 2",
         "--dp 3 --zero 3",
+        "--dp 2 --cp 2 --zero 1",
         "--dp 2 --tp 2 --pp 2 --microbatches 4 --sequence-parallel",
         "--dp 2 --pp 4 --microbatches 4",
         "--dp 4 --tp 2 --zero 3 --zero-group 2 --optimizer muon",

@@ -40,6 +40,13 @@ TEST(Strategy, DropsSettingsThatHaveNothingToActOn) {
   EXPECT_THAT(text, HasSubstr("warning: ZeRO has no effect without replicas"));
 }
 
+TEST(Strategy, ContextShardsCountAsReplicasForZero) {
+  const std::string text = importText(repeatedModel(), {.flags = {.dp = 4, .zero = 1, .zeroGroup = 5, .cp = 2}});
+  EXPECT_THAT(text, HasSubstr("<dp_replicate = data 2, dp = data 2, cp = data 2 context, tp = tensor 1>"));
+  EXPECT_THAT(text,
+              HasSubstr("8 replicas in sets of 2 context shards do not make groups of 5, so ZeRO shards among 4"));
+}
+
 TEST(Strategy, RefusesBadFiles) {
   for (const Case& item : std::vector<Case>{
            {R"("place": [{"layers": ["h.3"], "devices": [0]}])",
@@ -52,6 +59,7 @@ TEST(Strategy, RefusesBadFiles) {
            {R"("place": [{"layers": ["h"], "devices": ["cpu:0"]}])", "'cpu:0' is reserved"},
            {R"("place": [{"layers": ["h"], "devices": ["cuda:"]}])", "expected a device"},
            {R"("place": [{"layers": ["h"], "devices": [65536]}])", "expected an integer from 0 to 65535"},
+           {R"("place": [{"layers": ["h"], "devices": [0, 1, 2], "cp": 2}])", "divides the rule's 3 replicas"},
            {R"("recompute": ["norm"])", "did you mean '*.norm'?"},
            {R"("schedule": "zero_bubble")", "did you mean 'zero-bubble'?"},
            {R"("zero": 4)", "'zero' is 4, expected an integer from 0 to 3"},

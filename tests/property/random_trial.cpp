@@ -166,6 +166,7 @@ class TrialWriter {
   void regular() {
     bool interleaved = commonKeys() == "interleaved";
     if (draws("dp") && !dice_.oneIn(3)) flags_.push_back(format(R"("dp": {})", dice_.between(2, 4)));
+    if (draws("cp", 2)) flags_.push_back(format(R"("cp": {})", dice_.between(2, 4)));
     if (draws("tp") && !dice_.oneIn(3)) flags_.push_back(format(R"("tp": {})", dice_.between(2, 4)));
     if (!draws("pp", 2)) return;
     int64_t stages = dice_.between(2, 3);
@@ -180,6 +181,11 @@ class TrialWriter {
     int64_t shards = draws(format("shards {}", number), 2) ? dice_.between(2, 3) : 1;
     bool splits = shards > 1 && draws(format("split {}", number), 2);
     std::string split = splits ? format(R"(, "split": "{}")", dice_.among({"column", "row"})) : "";
+    if (draws(format("cp {}", number), 3)) {
+      const int64_t contextShards = dice_.between(2, 3);
+      replicas = std::min<int64_t>(replicas, 2) * contextShards;
+      split += format(R"(, "cp": {})", contextShards);
+    }
     Dice dice(seed_, format("devices {}", number));
     std::vector<int> free(replicas * shards + dice.below(4));
     std::iota(free.begin(), free.end(), 0);

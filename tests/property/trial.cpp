@@ -18,9 +18,12 @@ Trial Trial::parse(const std::string& text) {
   if (auto finer = root.find("finer_mesh")) trial.finerMesh = finer->boolean();
   if (auto given = root.find("flags")) {
     StrategyFlags& flags = trial.options.flags;
-    given->allowKeys({"dp", "tp", "pp", "virtual_stages", "recompute"});
-    for (auto [key, flag] :
-         {std::pair{"dp", &flags.dp}, {"tp", &flags.tp}, {"pp", &flags.pp}, {"virtual_stages", &flags.virtualStages}}) {
+    given->allowKeys({"dp", "cp", "tp", "pp", "virtual_stages", "recompute"});
+    for (auto [key, flag] : {std::pair{"dp", &flags.dp},
+                             {"cp", &flags.cp},
+                             {"tp", &flags.tp},
+                             {"pp", &flags.pp},
+                             {"virtual_stages", &flags.virtualStages}}) {
       if (auto value = given->find(key)) *flag = value->integer();
     }
     if (auto recompute = given->find("recompute"); recompute && recompute->boolean()) flags.recompute.emplace();

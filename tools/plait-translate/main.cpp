@@ -15,7 +15,8 @@ std::optional<T> ifGiven(const cl::opt<T>& option) {
 int translate(int argc, char** argv) {
   cl::opt<std::string> model(cl::Positional, cl::Required, cl::desc("MODEL"));
   cl::opt<std::string> strategy("strategy"), schedule("schedule"), precision("precision", cl::init("f32"));
-  cl::opt<int64_t> dp("dp"), tp("tp"), pp("pp"), stages("virtual-stages"), microbatches("microbatches"), zero("zero");
+  cl::opt<int64_t> dp("dp"), cp("cp"), tp("tp"), pp("pp"), stages("virtual-stages"), microbatches("microbatches"),
+      zero("zero");
   cl::opt<double> bucket("bucket-mb");
   cl::opt<bool> sequence("sequence-parallel");
   cl::list<std::string> sizes("set"), recompute("recompute", cl::ValueOptional);
@@ -24,6 +25,7 @@ int translate(int argc, char** argv) {
   plait::CompileOptions options{.flags = {ifGiven(dp), ifGiven(tp), ifGiven(pp), ifGiven(stages), ifGiven(microbatches),
                                           ifGiven(schedule), ifGiven(zero), ifGiven(bucket), sequence},
                                 .precision = precision};
+  options.flags.cp = ifGiven(cp);
   if (!strategy.empty()) options.strategy = plait::Source::fromFile(strategy);
   if (!recompute.empty()) std::erase(options.flags.recompute.emplace(recompute.begin(), recompute.end()), "");
   for (const llvm::StringRef setting : sizes) {

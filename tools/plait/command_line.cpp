@@ -135,6 +135,7 @@ void addPlanOptions(CLI::App& app, PlanOptions& plan, bool modelOnly = false) {
   section.each("--strategy", "FILE", "Where each layer runs (default: one device)",
                [&compile](const std::string& path) { compile.strategy = Source::fromFile(path); });
   section.number("--dp", flags.dp, kOne, "Data replicas");
+  section.number("--cp", flags.cp, kOne, "Context shards: devices that share each sequence");
   section.number("--tp", flags.tp, kOne, "Tensor shards");
   section.number("--pp", flags.pp, kOne, "Pipeline stages, cut by cost");
   section.number("--microbatches", flags.microbatches, kOne, "Parts of the global batch");

@@ -61,12 +61,17 @@ Rows deviceRows(const std::vector<DeviceSummary>& devices) {
   return rows;
 }
 
+std::string formatReplicas(const GroupInfo& group) {
+  if (group.contextShards == 1) return std::to_string(group.replicas);
+  return fmt::format("{} x {} context shards", group.replicas / group.contextShards, group.contextShards);
+}
+
 std::string summarize(const Plan& plan, const EntryInfo& entry) {
   Rows groups{{"devices", "replicas", "shards", "layers"}};
   for (const GroupInfo& group : plan.groups()) {
     if (group.layers.empty()) continue;
-    groups.push_back({formatRuns(group.devices), std::to_string(group.replicas), std::to_string(group.shards),
-                      formatLayers(group.layers)});
+    groups.push_back(
+        {formatRuns(group.devices), formatReplicas(group), std::to_string(group.shards), formatLayers(group.layers)});
   }
   std::string entries;
   for (const EntryInfo& other : plan.entries()) entries += (entries.empty() ? "" : ", ") + printable(other.name);
@@ -86,8 +91,9 @@ std::string jsonList(const Items& items, std::string_view separator, Print print
 
 std::string asJson(const Plan& plan, const EntryInfo& entry, std::optional<double> seconds) {
   const std::string groups = jsonList(plan.groups(), ",\n    ", [](const GroupInfo& group) {
-    return fmt::format(R"({{"replicas": {}, "shards": {}, "devices": [{}], "layers": [{}]}})", group.replicas,
-                       group.shards, jsonList(group.devices, ", ", [](int32_t id) { return std::to_string(id); }),
+    return fmt::format(R"({{"replicas": {}, "context_shards": {}, "shards": {}, "devices": [{}], "layers": [{}]}})",
+                       group.replicas, group.contextShards, group.shards,
+                       jsonList(group.devices, ", ", [](int32_t id) { return std::to_string(id); }),
                        jsonList(group.layers, ", ", json::stringLiteral));
   });
   const std::string devices = jsonList(plan.summary(entry.name), ",\n    ", [](const DeviceSummary& device) {

@@ -6,6 +6,7 @@
 #include "ir/frontend/json/shifted_inputs.h"
 #include "ir/frontend/json/strategy.h"
 #include "ir/frontend/layers/registry.h"
+#include "runtime/plan/context_axis.h"
 
 namespace plait::frontend {
 namespace {
@@ -21,24 +22,31 @@ mlir::ArrayAttr patternList(mlir::Builder& b, std::span<const LocatedPattern> pa
   return texts.empty() ? nullptr : b.getStrArrayAttr(texts);
 }
 
-/// Tensor shards are neighbours, since they talk most. The replicas among which ZeRO shards come next.
-ir::MeshAttr meshOf(mlir::Builder& b, const Strategy& strategy, int64_t replicas, int64_t shards) {
-  const int64_t sharing = strategy.zeroGroupAmong(replicas);
-  std::vector<ir::MeshAxis> axes = {{kDataAxis, ir::AxisRole::Data, sharing},
-                                    {kTensorAxis, ir::AxisRole::Tensor, shards}};
+/// Tensor shards are neighbours, since they talk most. Context shards come next, and then the other replicas among
+/// which ZeRO shards. `replicas` includes the context shards.
+ir::MeshAttr meshOf(mlir::Builder& b, const Strategy& strategy, int64_t replicas, int64_t contextShards,
+                    int64_t shards) {
+  const int64_t sharing = strategy.zeroGroupAmong(replicas, contextShards);
+  std::vector<ir::MeshAxis> axes = {{kDataAxis, ir::AxisRole::Data, sharing / contextShards}};
+  if (strategy.hasContextShards())
+    axes.push_back({.name = plan::kContextAxis, .role = ir::AxisRole::Data, .size = contextShards, .context = true});
+  axes.push_back({kTensorAxis, ir::AxisRole::Tensor, shards});
   if (strategy.zeroGroup > 0) axes.insert(axes.begin(), {kReplicateAxis, ir::AxisRole::Data, replicas / sharing});
   return ir::MeshAttr::get(b.getContext(), axes);
 }
 
 void declareStrategy(mlir::OpBuilder& b, const Model& model, const Strategy& strategy, ir::Precision precision) {
+  llvm::SmallVector<llvm::StringRef> zeroAxes = {kDataAxis};
+  if (strategy.hasContextShards()) zeroAxes.push_back(plan::kContextAxis);
   ir::StrategyOp::create(b, b.getUnknownLoc(), model.name, strategy.summary(), precision,
-                         meshOf(b, strategy, strategy.dp, strategy.tp), strategy.pp, strategy.virtualStages,
-                         strategy.microbatches, strategy.schedule, strategy.zero, strategy.sequenceParallel,
-                         static_cast<uint64_t>(strategy.bucketMb * (1 << 20)), patternList(b, strategy.recompute),
-                         strategy.recomputeBlocks, strategy.zeroGroup > 0 ? b.getStrArrayAttr({kDataAxis}) : nullptr);
+                         meshOf(b, strategy, int64_t{strategy.dp} * strategy.cp, strategy.cp, strategy.tp), strategy.pp,
+                         strategy.virtualStages, strategy.microbatches, strategy.schedule, strategy.zero,
+                         strategy.sequenceParallel, static_cast<uint64_t>(strategy.bucketMb * (1 << 20)),
+                         patternList(b, strategy.recompute), strategy.recomputeBlocks,
+                         strategy.zeroGroup > 0 ? b.getStrArrayAttr(zeroAxes) : nullptr);
   for (const PlaceRule& rule : strategy.rules) {
     ir::RuleOp::create(b, locate(b.getContext(), rule.location), patternList(b, rule.layers), rule.devices,
-                       meshOf(b, strategy, std::ssize(rule.devices) / rule.shards, rule.shards),
+                       meshOf(b, strategy, std::ssize(rule.devices) / rule.shards, rule.contextShards, rule.shards),
                        static_cast<ir::LinearSplit>(rule.split));
   }
 }

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <set>
 #include <utility>
 
@@ -31,11 +32,12 @@ void readIntegerFlag(const char* flag, std::optional<int64_t> given, int64_t lea
 }
 
 void readFlags(const StrategyFlags& flags, Strategy& strategy) {
-  if (!strategy.rules.empty() && (flags.dp || flags.tp || flags.pp || flags.virtualStages)) {
+  if (!strategy.rules.empty() && (flags.dp || flags.cp || flags.tp || flags.pp || flags.virtualStages)) {
     failAt(strategy.rules[0].location,
-           "the strategy file places the layers, so --dp, --tp, --pp and --virtual-stages cannot go with it");
+           "the strategy file places the layers, so --dp, --cp, --tp, --pp and --virtual-stages cannot go with it");
   }
   readIntegerFlag("--dp", flags.dp, 1, kMaxDevices, strategy.dp);
+  readIntegerFlag("--cp", flags.cp, 1, kMaxDevices, strategy.cp);
   readIntegerFlag("--tp", flags.tp, 1, kMaxDevices, strategy.tp);
   readIntegerFlag("--pp", flags.pp, 1, kMaxDevices, strategy.pp);
   readIntegerFlag("--virtual-stages", flags.virtualStages, 1, kMaxVirtualStages, strategy.virtualStages);
@@ -46,6 +48,10 @@ void readFlags(const StrategyFlags& flags, Strategy& strategy) {
     failAt({}, fmt::format("--dp {} --tp {} --pp {} needs {} devices, more than the limit of {}", strategy.dp,
                            strategy.tp, strategy.pp, devices, kMaxDevices));
   }
+  if (const int64_t others = int64_t{strategy.dp} * strategy.tp * strategy.pp; others * strategy.cp > kMaxDevices) {
+    failAt({}, fmt::format("--cp {} with the other axes needs {} devices, more than the limit of {}", strategy.cp,
+                           others * strategy.cp, kMaxDevices));
+  }
   if (flags.schedule) strategy.schedule = readSchedule(Field(json::Value{*flags.schedule}, "--schedule"));
   if (flags.bucketMb) strategy.bucketMb = readBucket(Field(json::Value{*flags.bucketMb}, "--bucket-mb"));
   strategy.sequenceParallel |= flags.sequenceParallel;
@@ -53,13 +59,14 @@ void readFlags(const StrategyFlags& flags, Strategy& strategy) {
 
 /// Settings that have nothing to act on are dropped, so that no summary claims them and no pass makes room for them.
 void dropIdleSettings(Strategy& strategy) {
-  std::set<int64_t> replicaCounts = {strategy.dp};
+  // All replicas of a group, and how many of them share each sequence.
+  std::set<std::pair<int64_t, int64_t>> replicaCounts = {{strategy.dp * strategy.cp, strategy.cp}};
   bool shards = strategy.tp > 1;
   for (const PlaceRule& rule : strategy.rules) {
-    replicaCounts.insert(std::ssize(rule.devices) / rule.shards);
+    replicaCounts.emplace(std::ssize(rule.devices) / rule.shards, rule.contextShards);
     shards |= rule.shards > 1;
   }
-  const int64_t mostReplicas = *replicaCounts.rbegin();
+  const int64_t mostReplicas = replicaCounts.rbegin()->first;
   const auto drop = [&](auto& setting, auto off, const char* text) {
     if (std::exchange(setting, off) != off) strategy.warnings.push_back(formatMessage({}, "warning", text));
   };
@@ -67,22 +74,28 @@ void dropIdleSettings(Strategy& strategy) {
   if (mostReplicas == 1) drop(strategy.zero, 0, "ZeRO has no effect without replicas");
   if (strategy.zero == 0) drop(strategy.zeroGroup, 0, "a ZeRO group has no effect without ZeRO");
   if (strategy.zeroGroup >= mostReplicas) strategy.zeroGroup = 0;
-  for (const int64_t replicas : replicaCounts) {
-    if (strategy.zeroGroup == 0 || replicas <= strategy.zeroGroup || replicas % strategy.zeroGroup == 0) continue;
+  for (const auto& [replicas, contextShards] : replicaCounts) {
+    const int64_t members = strategy.zeroGroupAmong(replicas, contextShards);
+    if (strategy.zeroGroup == 0 || replicas <= strategy.zeroGroup || members == strategy.zeroGroup) continue;
+    const std::string sets = contextShards > 1 ? fmt::format(" in sets of {} context shards", contextShards) : "";
     strategy.warnings.push_back(
         formatMessage({}, "warning",
-                      fmt::format("{} replicas do not make groups of {}, so ZeRO shards among {}", replicas,
-                                  strategy.zeroGroup, strategy.zeroGroupAmong(replicas))));
+                      fmt::format("{} replicas{} do not make groups of {}, so ZeRO shards among {}", replicas, sets,
+                                  strategy.zeroGroup, members)));
   }
   if (!shards) drop(strategy.sequenceParallel, false, "sequence parallelism has no effect without tensor shards");
 }
 
 }  // namespace
 
-int64_t Strategy::zeroGroupAmong(int64_t replicas) const {
-  int64_t members = zeroGroup > 0 ? zeroGroup : replicas;
-  while (replicas % members != 0) --members;
-  return members;
+int64_t Strategy::zeroGroupAmong(int64_t replicas, int64_t contextShards) const {
+  int64_t sets = std::max<int64_t>((zeroGroup > 0 ? zeroGroup : replicas) / contextShards, 1);
+  while (replicas % (sets * contextShards) != 0) --sets;
+  return sets * contextShards;
+}
+
+bool Strategy::hasContextShards() const {
+  return cp > 1 || std::ranges::any_of(rules, [](const PlaceRule& rule) { return rule.contextShards > 1; });
 }
 
 std::string Strategy::summary() const {
@@ -95,13 +108,15 @@ std::string Strategy::summary() const {
   mention(!rules.empty(), "",
           formatCount(std::ssize(rules), "rule") + " on " + formatCount(std::ssize(placed), "device"));
   mention(dp > 1, " x ", fmt::format("{} replicas", dp));
+  mention(cp > 1, " x ", fmt::format("{} context shards", cp));
   mention(tp > 1, " x ", fmt::format("{} tensor shards", tp));
   mention(pp > 1, " x ", fmt::format("{} pipeline stages", pp));
   mention(text.empty(), "", "one device");
   mention(virtualStages > 1, ", ", fmt::format("{} virtual stages", virtualStages));
   mention(microbatches > 1, ", ", fmt::format("{} micro-batches ({})", microbatches, schedule));
   mention(zero > 0, ", ", fmt::format("ZeRO {}", zero));
-  mention(zeroGroup > 0, " ", fmt::format("in groups of {}", rules.empty() ? zeroGroupAmong(dp) : zeroGroup));
+  mention(zeroGroup > 0, " ",
+          fmt::format("in groups of {}", rules.empty() ? zeroGroupAmong(int64_t{dp} * cp, cp) : zeroGroup));
   mention(sequenceParallel, ", ", "sequence parallel");
   mention(recomputeBlocks || !recompute.empty(), ", ", "recomputation");
   return text;

@@ -15,14 +15,16 @@ struct PlaceRule {
   Location location;
   std::vector<LocatedPattern> layers;
   int32_t shards = 1;
+  int32_t contextShards = 1;     ///< This many neighbouring replicas share each sequence.
   std::vector<int32_t> devices;  ///< Replica by replica.
   Split split = Split::Auto;
 };
 
 struct Strategy {
-  /// With no rules the strategy is regular: `dp` by `tp` by `pp` devices.
+  /// With no rules the strategy is regular: `dp` by `cp` by `tp` by `pp` devices.
   std::vector<PlaceRule> rules;
   int32_t dp = 1;
+  int32_t cp = 1;
   int32_t tp = 1;
   int32_t pp = 1;
   int32_t virtualStages = 1;
@@ -37,8 +39,10 @@ struct Strategy {
   bool recomputeBlocks = false;  ///< Each repeated instance, or each stage where nothing repeats.
   std::vector<std::string> warnings;
 
-  /// Among how many of that many replicas ZeRO shards: the most that divide them into equal groups.
-  int64_t zeroGroupAmong(int64_t replicas) const;
+  /// Among how many of that many replicas ZeRO shards: the most that divide them into equal groups. Context shards
+  /// count as replicas, and those that share sequences stay in one group.
+  int64_t zeroGroupAmong(int64_t replicas, int64_t contextShards) const;
+  bool hasContextShards() const;
   /// One line for people.
   std::string summary() const;
 };

@@ -105,7 +105,7 @@ Value attention(Context& c) {
 
   auto op = c.b.make<ir::AttentionOp>(c.b.tensor(result), c.b.tensor(statistics), q, k, v, mask, queryDocuments,
                                       keyDocuments, bias, seeds, size, heads / kvHeads, c.flag("causal", false),
-                                      Extent(0), nullptr, nullptr, nullptr, nullptr, nullptr);
+                                      Extent(0), nullptr, nullptr, nullptr, nullptr, nullptr, nullptr);
   if (valueSize != size) op.setValueSize(valueSize);
   if (c.find("window")) op.setWindow(c.count("window"));
   if (const auto scale = c.find("scale")) op.setScale(llvm::APFloat(scale->number()));

@@ -112,7 +112,7 @@ class CudnnAttention final : public FusedAttention {
   Attributes attributes() {
     Attributes result;
     result.set_attn_scale(shape_.scale);
-    result.set_causal_mask(shape_.causal);
+    shape_.endsAligned ? result.set_causal_mask_bottom_right(true) : result.set_causal_mask(shape_.causal);
     if (shape_.window != 0) result.set_sliding_window_length(static_cast<int>(shape_.window));
     if (shape_.hasLengths)
       result.set_padding_mask(true).set_seq_len_q(lengths(kQueryLengthsId)).set_seq_len_kv(lengths(kKeyLengthsId));

@@ -30,6 +30,7 @@ struct AttentionShape {
   int64_t window = 0;  ///< 0 for none. It needs `causal`.
   float scale = 1;
   bool causal = false;
+  bool endsAligned = false;  ///< Under `causal`, the last query stands at the last key, not the first at the first.
   bool backward = false;
   bool hasLengths = false;  ///< Each sample has its own number of queries and of keys.
   std::array<Strides, kAttentionOperands> strides{};

@@ -4,12 +4,14 @@
 #include <future>
 #include <map>
 #include <set>
+#include <span>
 #include <vector>
 
 #include "runtime/cuda/cudnn/fused_attention.h"
 #include "runtime/cuda/cudnn/library.h"
 #include "runtime/cuda/gpu_context.h"
 #include "runtime/cuda/matmul/gemm.h"
+#include "runtime/cuda/status.h"
 #include "runtime/plan/ops/attention.h"
 #include "support/rounding.h"
 
@@ -36,6 +38,35 @@ bool headsPairEvenly(const plan::Attention& attention, const exec::Frame& frame)
   return true;
 }
 
+/// cuDNN has no offset for the queries, but can align the last with the last key. So it gets only the keys that causal
+/// queries see, and the gradients of the others are cleared. False if that does not express the call.
+bool alignEnds(const plan::Attention& attention, const exec::Frame& frame, AttentionShape& shape) {
+  const int64_t seen = frame[attention.firstQuery] + shape.queries;
+  if (!attention.causal || attention.window != 0 || shape.hasLengths || seen > shape.keys) return false;
+  const auto isDense = [&](const plan::View& view) { return frame[view.strides[1]] == frame[attention.keyWidth]; };
+  if (attention.gradients && !(isDense(attention.gradients->dk) && isDense(attention.gradients->dv))) return false;
+  shape.keys = seen;
+  shape.endsAligned = true;
+  return true;
+}
+
+/// The gradients of the keys and values that `alignEnds` has left out.
+std::vector<std::span<std::byte>> unseenGradients(const plan::Attention& attention, const exec::Frame& frame,
+                                                  const AttentionShape& shape, std::byte* arena) {
+  constexpr int64_t kWidth = byteWidth(DType::BF16);
+  const int64_t rowBytes = frame[attention.keyWidth] * kWidth;
+  const int64_t unseen = frame[attention.keys] - shape.keys;
+  std::vector<std::span<std::byte>> spans;
+  if (!attention.gradients || unseen == 0) return spans;
+  for (const plan::View* view : {&attention.gradients->dk, &attention.gradients->dv}) {
+    for (int64_t sample = 0; sample < shape.batch; ++sample) {
+      std::byte* start = arena + frame.offset(view->address) + sample * frame[view->strides[0]] * kWidth;
+      spans.emplace_back(start + shape.keys * rowBytes, static_cast<size_t>(unseen * rowBytes));
+    }
+  }
+  return spans;
+}
+
 /// Nothing where cuDNN does not apply.
 std::optional<AttentionShape> fusedShape(const plan::Attention& attention, const exec::Frame& frame) {
   constexpr int64_t kVector = 8;  // 16 bytes of bf16
@@ -50,6 +81,7 @@ std::optional<AttentionShape> fusedShape(const plan::Attention& attention, const
                        .causal = attention.causal,
                        .backward = attention.gradients.has_value(),
                        .hasLengths = attention.mask || attention.documents};
+  if (frame[attention.firstQuery] != 0 && !alignEnds(attention, frame, shape)) return std::nullopt;
   if (!suitsCudnn(attention) || shape.batch == 0 || shape.heads == 0 || shape.queries < 2 || shape.keys < 2 ||
       (shape.window != 0 && shape.queries != shape.keys) || !headsPairEvenly(attention, frame) ||
       frame.offset(attention.statistics) % 16 != 0) {
@@ -169,7 +201,10 @@ Work AttentionPlanner::prepare(const plan::Call& call, const exec::Frame& frame,
   Launches after;
   if (shape->hasLengths)
     std::tie(before, after) = queue.kernels().prepareAttentionAround(attention, frame, arena, lengths);
+  const std::vector<std::span<std::byte>> unseen = unseenGradients(attention, frame, *shape, arena);
   return [=](cudaStream_t stream, bool overlap) {
+    for (const std::span<std::byte> bytes : unseen)
+      check(cudaMemsetAsync(bytes.data(), 0, bytes.size(), stream), "clearing memory");
     before.enqueue(stream, overlap);
     for (size_t run = 0; run < fused.size(); ++run)
       fused[run]->enqueue(pointers[run], workspace.get() + lengthsBytes, stream);

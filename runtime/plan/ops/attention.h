@@ -2,8 +2,8 @@
 //
 // Tensors have the axes [batch, position, head × size]. Local query head h reads local key-value head
 // (first_head + h) / heads_per_kv. A query that sees no key gives zeros, and no gradient. The meaning of the statistics
-// is the back end's own. The gradients are written whole: `dk` and `dv` are zeros for a head that no local query head
-// reads, and `d_bias` for a hidden pair.
+// is the back end's own. Local query i stands at position first_query + i among the keys. The gradients are written
+// whole: `dk` and `dv` are zeros for a head that no local query head reads, and `d_bias` for a hidden pair.
 #pragma once
 
 #include <algorithm>
@@ -38,7 +38,7 @@ struct Attention {
     View ofQueries;
     View ofKeys;
   };
-  /// Query i may see the keys from i - `before` to i + `after`.
+  /// Query i may see the keys from i - `before` to i + `after`. With a `firstQuery`, `before` can be negative.
   struct Band {
     int64_t before;
     int64_t after;
@@ -49,6 +49,7 @@ struct Attention {
   Extent heads = Extent::One;
   Extent keyWidth = Extent::One;  ///< The key-value heads times `headSize`.
   Extent firstHead = Extent::Zero;
+  Extent firstQuery = Extent::Zero;
   int64_t headsPerKv = 1;
   int64_t headSize = 1;
   int64_t valueSize = 1;
@@ -77,6 +78,7 @@ struct Attention {
                  .heads = call["statistics"].shape[1],
                  .keyWidth = k.shape[2],
                  .firstHead = call.attribute<Extent>("first_head"),
+                 .firstQuery = call.attribute<Extent>("first_query", Extent::Zero),
                  .headsPerKv = call.attribute<int64_t>("heads_per_kv", 1),
                  .headSize = call.attribute<int64_t>("head_size"),
                  .causal = call.flag("causal"),
@@ -104,9 +106,10 @@ struct Attention {
   int64_t kvHeads(const ExtentValues& values) const { return values[keyWidth] / headSize; }
 
   Band band(const ExtentValues& values) const {
-    const int64_t all = std::max(values[queries], values[keys]);
+    const int64_t first = values[firstQuery];
+    const int64_t all = std::max(first + values[queries], values[keys]);
     const int64_t reach = window == 0 ? all : std::min(window - 1, all);
-    return {reach, causal ? 0 : reach};
+    return {reach - first, (causal ? 0 : reach) + first};
   }
 
   /// Along batch, heads, queries and keys; 0 where it repeats.
@@ -142,6 +145,8 @@ struct Attention {
     const int64_t first = values[op.firstHead];
     require(heads == 0 || (first >= 0 && (first + heads - 1) / op.headsPerKv < kvHeads),
             "a query head has no key-value head");
+    constexpr int64_t kMaxPosition = int64_t{1} << 48;
+    require(values[op.firstQuery] >= 0 && values[op.firstQuery] <= kMaxPosition, "its first query is impossible");
     const std::array scores{op.batch, op.heads, op.queries, op.keys};
     for (size_t axis = 0; op.bias && axis < scores.size(); ++axis) {
       const int64_t size = values[op.bias->shape[axis]];
@@ -161,12 +166,15 @@ struct AttentionShape {
   bool backward = false;
   Precision precision = Precision::F32;
   double window = 0;
+  std::optional<double> firstQuery = {};  ///< Only where the call has a part of the queries.
 
   static AttentionShape of(const SizedCall& call) {
     const std::vector<double>& q = call["q"].shape;
     const std::vector<double>& k = call["k"].shape;
     const double headSize = call.attribute("head_size");
     const double valueSize = call.attribute("value_size");
+    const bool isPart =
+        std::ranges::any_of(call.attributes, [](const auto& own) { return own.first == "first_query"; });
     return {.batch = q[0],
             .heads = q[2] / headSize,
             .kvHeads = k[2] / headSize,
@@ -176,11 +184,17 @@ struct AttentionShape {
             .causal = call.attribute("causal") != 0,
             .backward = call.op == "attention_grad",
             .precision = call.precisionOf("q"),
-            .window = call.attribute("window")};
+            .window = call.attribute("window"),
+            .firstQuery = isPart ? std::optional(call.attribute("first_query")) : std::nullopt};
   }
 
   /// The share of the scores that causality and the window leave. Masks and documents are not known before a call.
   double seenShare() const {
+    if (firstQuery && keys > 0) {
+      const double middle = std::min(*firstQuery + queries / 2, keys);
+      const double farthest = window == 0 ? keys : window;
+      return (std::min(middle, farthest) + (causal ? 0 : std::min(keys - middle, farthest))) / keys;
+    }
     const double reach = window == 0 || window >= keys ? 1 : window / keys;
     return (causal ? 1 : 2) * (reach - reach * reach / 2);
   }
@@ -230,7 +244,8 @@ inline std::vector<OpSchema> attention() {
                                         {"window"},
                                         {"scale", Kind::Real},
                                         {"soft_cap", Kind::Real},
-                                        {"dropout", Kind::Real}},
+                                        {"dropout", Kind::Real},
+                                        {"first_query", Kind::Extent}},
                          .check = Attention::check,
                          .checkSizes = Attention::checkSizes,
                          .cost =

@@ -30,6 +30,7 @@ struct Heads {
   Shape bias;
   Fill biasFill = uniform(-2, 2);
   bool biasTrains = false;
+  int64_t firstQuery = 0;
 };
 
 /// For rows of `length`. Sample s is cut into documents of `sizes[s]` positions.
@@ -60,7 +61,8 @@ void add(Rig& rig, const Heads& h) {
             (h.causal ? " causal" : "") + " mask " + std::to_string(static_cast<int>(h.mask)) + " kv " +
             describe({h.kvHeads, h.perKv, h.firstHead}) + " " + describe(h.layout) + " window " +
             std::to_string(h.window) + (h.documents ? " documents" : "") + " bias " + describe(h.bias) +
-            (h.softCap > 0 ? " cap" : "") + (h.dropout > 0 ? " dropout" : ""));
+            (h.softCap > 0 ? " cap" : "") + (h.dropout > 0 ? " dropout" : "") + " from " +
+            std::to_string(h.firstQuery));
   auto operand = [&](const char* name, plan::DType dtype, const Shape& shape, Layout layout, Fill fill) {
     return plan::Operand{name, rig.view(name, dtype, shape, layout, Form::Constant, std::move(fill)),
                          rig.extents(shape, Form::VariableRows)};
@@ -92,6 +94,7 @@ void add(Rig& rig, const Heads& h) {
                                           {"causal", int64_t{h.causal}}, {"first_head", rig.constant(h.firstHead)},
                                           {"value_size", h.valueSize},   {"window", h.window},
                                           {"soft_cap", h.softCap},       {"dropout", h.dropout}};
+  if (h.firstQuery != 0) attributes.push_back({"first_query", rig.constant(h.firstQuery)});
   if (h.scale) attributes.push_back({"scale", *h.scale});
   rig.add(plan::makeCall("attention", operands, attributes));
   operands.insert(operands.end(), {byQuery("d_out", h.valueSize, uniform()), byQuery("dq", h.size), byKey("dk", h.size),
@@ -187,6 +190,49 @@ TEST_P(BackendTest, AttentionWindows) {
                  .causal = true,
                  .mask = Mask::RightPadded,
                  .window = 70});
+  check(rig);
+}
+
+/// As a context shard has them: some of the queries, and all keys.
+TEST_P(BackendTest, AttentionOfLaterQueries) {
+  Rig rig;
+  for (plan::DType dtype : {F32, BF16}) {
+    for (auto [causal, window] : {std::pair{true, 0}, {true, 20}, {false, 20}}) {
+      for (int64_t first : {3, 130, 250})
+        add(rig, Heads{.batch = 1,
+                       .queries = 70,
+                       .keys = 200,
+                       .heads = 1,
+                       .size = 8,
+                       .dtype = dtype,
+                       .causal = causal,
+                       .window = window,
+                       .firstQuery = first});
+    }
+    add(rig, Heads{.batch = 2,
+                   .queries = 40,
+                   .keys = 140,
+                   .heads = 1,
+                   .size = 8,
+                   .dtype = dtype,
+                   .causal = true,
+                   .mask = Mask::RightPadded,
+                   .dropout = 0.2,
+                   .documents = integers(0, 2),
+                   .bias = {1, 1, 40, 140},
+                   .biasTrains = true,
+                   .firstQuery = 77});
+  }
+  // A GPU gives these to cuDNN, with only the keys that they see.
+  for (auto [batch, first] : {std::pair{2, 64}, {1, 192}, {1, 37}})
+    add(rig, Heads{.batch = batch,
+                   .queries = 64,
+                   .keys = 256,
+                   .heads = 1,
+                   .size = 64,
+                   .dtype = BF16,
+                   .causal = true,
+                   .firstQuery = first});
   check(rig);
 }
 

@@ -114,7 +114,8 @@ class AttentionHead {
     const auto at = [&](const plan::View& view, int64_t position) {
       return context_.memory.read(context_.at(view, {batch_, position}));
     };
-    if ((op_.causal && key > query) || (op_.window > 0 && std::abs(query - key) >= op_.window)) return false;
+    const int64_t position = context_[op_.firstQuery] + query;
+    if ((op_.causal && key > position) || (op_.window > 0 && std::abs(position - key) >= op_.window)) return false;
     if (op_.mask && at(*op_.mask, key).real == 0 && at(*op_.mask, key).integer == 0) return false;
     return !op_.documents || at(op_.documents->ofQueries, query).integer == at(op_.documents->ofKeys, key).integer;
   }

@@ -21,6 +21,7 @@ void bindOptions(nb::module_& module) {
       .def(nb::init<std::string, std::optional<std::string>>(), "name"_a, "text"_a = nb::none());
   nb::class_<StrategyFlags>(module, "StrategyFlags")
       .def_rw("dp", &StrategyFlags::dp)
+      .def_rw("cp", &StrategyFlags::cp)
       .def_rw("tp", &StrategyFlags::tp)
       .def_rw("pp", &StrategyFlags::pp)
       .def_rw("virtual_stages", &StrategyFlags::virtualStages)

@@ -17,6 +17,7 @@ class Options(TypedDict, total=False):
 
     strategy: Document | None
     dp: int | None
+    cp: int | None
     tp: int | None
     pp: int | None
     virtual_stages: int | None
@@ -49,6 +50,7 @@ class Options(TypedDict, total=False):
 
 STRATEGY_FLAGS = (
     "dp",
+    "cp",
     "tp",
     "pp",
     "virtual_stages",
