@@ -12,7 +12,7 @@ from typing import Any
 import plait
 import torch
 from torch_models import MODELS
-from workloads import PRECISIONS, add_program_option, model_path, read_model, run_plait
+from workloads import WORKLOADS, add_program_option, model_path, read_model, run_plait
 
 SAMPLES = 7
 SAMPLE_SECONDS = 0.2
@@ -33,11 +33,11 @@ def seconds_per_step(model: Any, batch: dict[str, torch.Tensor]) -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("workload", choices=MODELS)
+    parser.add_argument("workload", choices=("mlp", "gpt2", "encoder", "llama"))
     parser.add_argument("--backend", choices=("cpu", "cuda"), default="cuda")
     add_program_option(parser)
     options = parser.parse_args()
-    spec, precision = read_model(options.workload), PRECISIONS[options.workload]
+    spec, precision = read_model(options.workload), WORKLOADS[options.workload].precision
 
     flags = ("--precision", precision, "--backend", options.backend, "--format", "json")
     bench = json.loads(run_plait(options.plait, "bench", model_path(options.workload), *flags))["step_seconds"]

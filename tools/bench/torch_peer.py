@@ -1,7 +1,7 @@
-"""PyTorch's side of one workload, as a process that compare.py drives.
+"""PyTorch's side of one workload, as a process that peers.py drives.
 
-It writes its first weights and its data to a folder, compiles, and prints "ready". After a line on standard input it
-times its steps, and prints the measurements as JSON.
+It compiles, writes its first weights and its data to a folder, leaves the GPU's memory to others, and prints "ready".
+After a line on standard input it trains, times its steps, and prints the measurements as JSON.
 """
 
 import argparse
@@ -13,75 +13,95 @@ import time
 from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
 
 import torch
 from safetensors.torch import save_file
 from torch import Tensor
 from torch_models import MODELS
-from workloads import BATCHES, CHECKED_STEPS, Measurement, read_model
+from workloads import CHECKED_STEPS, Measurement, Workload
+
+# The data file has this many batches, unless that makes it larger than this.
+BATCHES, DATA_BYTES = 32, 256 << 20
+
+
+def channels_last(x: Tensor) -> Tensor:
+    return x.to(memory_format=torch.channels_last) if x.dim() == 4 else x
 
 
 class Trainer:
     """The same seed gives the same weights and data each time."""
 
-    def __init__(self, options: argparse.Namespace, compiled: bool) -> None:
+    def __init__(self, workload: Workload, device: torch.device, compiled: bool) -> None:
         started = time.perf_counter()
-        self.device = torch.device(options.device)
-        self.bf16 = options.precision == "bf16"
-        spec = read_model(options.workload)
-        sizes = spec["sizes"] | json.loads(options.sizes)
-        self.settings: dict[str, Any] = spec["entries"]["train"]["optimizer"]
+        self.device, self.settings, self.bf16 = device, workload.optimizer, workload.precision == "bf16"
+        rows = workload.sizes["batch"]
         torch.manual_seed(0)
-        with self.device:
-            self.model = MODELS[options.workload](sizes)
-            self.data = self.model.random_batch(BATCHES * sizes["batch"])
-        self.batch = [tensor[: sizes["batch"]].clone() for tensor in self.data.values()]
-        self.loss = torch.compile(self.model) if compiled else self.model
-        parameters, rate = list(self.model.parameters()), self.settings["lr"]
+        with device:
+            self.model = MODELS[workload.model](workload.sizes)
+            self.batch = [channels_last(tensor) for tensor in self.model.random_batch(rows).values()]
+        batches = max(CHECKED_STEPS, min(BATCHES, DATA_BYTES // sum(tensor.nbytes for tensor in self.batch)))
+        self.data = self.model.random_batch(batches * rows)
+        for parameter in self.model.parameters():
+            # Weights that bf16 holds exactly halve the file, and frozen ones need no more than that.
+            rounded = channels_last(parameter.data.bfloat16())
+            parameter.data = rounded if self.bf16 and not parameter.requires_grad else rounded.float()
+        self.trained = [parameter for parameter in self.model.parameters() if parameter.requires_grad]
+        self.loss = self.model.compiled() if compiled else self.model
+        # It has no state before its first step.
         self.optimizer = (
-            torch.optim.AdamW(parameters, rate, fused=True, capturable=self.device.type == "cuda")
+            torch.optim.AdamW(self.trained, self.settings["lr"], fused=True, capturable=device.type == "cuda")
             if self.settings["type"] == "adamw"
-            else torch.optim.SGD(parameters, rate, fused=True)
+            else torch.optim.SGD(self.trained, self.settings["lr"], fused=True)
         )
-        self.synchronize()
+        self.find_gradients().item()
         self.first_step_seconds = time.perf_counter() - started
-        self.losses: list[float] = []
 
     def synchronize(self) -> None:
         if self.device.type == "cuda":
             torch.cuda.synchronize()
 
     def save(self, folder: Path) -> None:
-        for name, tensors in (("weights", self.model.plait_weights()), ("data", self.data)):
-            save_file({key: t.to("cpu", copy=True) for key, t in tensors.items()}, folder / f"{name}.safetensors")
-
-    def step(self) -> Tensor:
-        self.optimizer.zero_grad()
-        with torch.autocast(self.device.type, torch.bfloat16, enabled=self.bf16):
-            loss: Tensor = self.loss(*self.batch)
-        loss.backward()
-        if limit := self.settings.get("clip_grad_norm"):
-            torch.nn.utils.clip_grad_norm_(self.model.parameters(), limit)
-        self.optimizer.step()
-        return loss.detach()
-
-    def take_checked_steps(self) -> None:
-        for index in range(CHECKED_STEPS):
-            for target, tensor in zip(self.batch, self.data.values(), strict=True):
-                target.copy_(tensor.split(len(target))[index])
-            started = time.perf_counter()
-            self.losses.append(self.step().item())
-            if index == 0:
-                self.first_step_seconds += time.perf_counter() - started
+        weights = {
+            name: tensor.detach().to("cpu", torch.bfloat16 if tensor.is_floating_point() else None, copy=True)
+            for name, tensor in self.model.plait_weights().items()
+        }
+        save_file({name: tensor.contiguous() for name, tensor in weights.items()}, folder / "weights.safetensors")
+        save_file(self.data, folder / "data.safetensors")
 
     def release(self) -> None:
         self.optimizer.zero_grad()
         gc.collect()
         torch.cuda.empty_cache()
 
-    def as_graph(self) -> Callable[[], object]:
+    def park(self) -> None:
+        """Moves the weights to the host. The compiled code stays valid for when they are back."""
+        self.optimizer.zero_grad()
+        self.model.cpu()
         self.release()
+
+    def find_gradients(self) -> Tensor:
+        self.optimizer.zero_grad()
+        with torch.autocast(self.device.type, torch.bfloat16, enabled=self.bf16, cache_enabled=False):
+            loss: Tensor = self.loss(*self.batch)
+        loss.backward()
+        return loss.detach()
+
+    def step(self) -> tuple[Tensor, Tensor | None]:
+        """The loss, and the gradient's norm if it is clipped."""
+        loss, limit = self.find_gradients(), self.settings.get("clip_grad_norm")
+        norm = torch.nn.utils.clip_grad_norm_(self.trained, limit) if limit else None
+        self.optimizer.step()
+        return loss, norm
+
+    def take_checked_steps(self) -> tuple[list[float], list[float]]:
+        steps = []
+        for index in range(CHECKED_STEPS):
+            for target, tensor in zip(self.batch, self.data.values(), strict=True):
+                target.copy_(tensor.split(len(target))[index])
+            steps.append(self.step())
+        return [loss.item() for loss, _ in steps], [norm.item() for _, norm in steps if norm is not None]
+
+    def as_graph(self) -> Callable[[], object]:
         graph = torch.cuda.CUDAGraph()
         with torch.cuda.graph(graph, stream=torch.cuda.current_stream()):
             self.step()
@@ -97,46 +117,45 @@ class Trainer:
 
     def measure(self, graph: bool) -> Measurement:
         """The median over runs of steps that follow each other without a wait, about 0.3 s each."""
+        self.model.to(self.device)
+        losses, norms = self.take_checked_steps()
+        self.release()
         cuda = self.device.type == "cuda"
         if cuda:
             torch.cuda.reset_peak_memory_stats()
         step = self.as_graph() if graph else self.step
         count = max(1, round(0.3 / self.seconds_per_step(step, 3)))
         seconds = statistics.median(self.seconds_per_step(step, count) for _ in range(7))
-        return Measurement(
-            seconds, torch.cuda.max_memory_allocated() if cuda else 0, self.first_step_seconds, self.losses
-        )
+        peak = torch.cuda.max_memory_allocated() if cuda else 0
+        return Measurement(seconds, peak, self.first_step_seconds, losses, norms)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("workload", choices=MODELS)
+    parser.add_argument("workload", type=lambda text: Workload(**json.loads(text)), help="as JSON")
     parser.add_argument("folder", type=Path)
-    for option in ("--device", "--precision", "--sizes"):
-        parser.add_argument(option, required=True)
+    parser.add_argument("device", type=torch.device)
+    parser.add_argument("--eager", action="store_true", help="on the GPU, also without torch.compile")
     options = parser.parse_args()
-    cuda = options.device == "cuda"
+    cuda = options.device.type == "cuda"
     if cuda:
+        torch.backends.cudnn.benchmark = True
         # A graph cannot be captured on the default stream, and autograd remembers the stream of the first step.
         torch.cuda.set_stream(torch.cuda.Stream())
 
-    trainer = Trainer(options, compiled=cuda)
+    trainer = Trainer(options.workload, options.device, compiled=cuda)
+    trainer.park()
     trainer.save(options.folder)
-    trainer.take_checked_steps()
-    trainer.release()
     print("ready", flush=True)
     if not sys.stdin.readline():
         return
-    results = {}
-    if cuda:
-        results["compiled"] = trainer.measure(graph=True)
+    results = {"compiled" if cuda else "eager": trainer.measure(graph=cuda)}
+    if cuda and options.eager:
         del trainer
         torch.compiler.reset()
         gc.collect()
         torch.cuda.empty_cache()
-        trainer = Trainer(options, compiled=False)
-        trainer.take_checked_steps()
-    results["eager"] = trainer.measure(graph=False)
+        results["eager"] = Trainer(options.workload, options.device, compiled=False).measure(graph=False)
     about = f"PyTorch {torch.__version__} on {torch.cuda.get_device_name() if cuda else 'the CPU'}"
     print(json.dumps({"about": about, "results": {name: asdict(result) for name, result in results.items()}}))
 
