@@ -86,12 +86,43 @@ PLAIT_VECTORISED void softmaxGradient(const plan::Attention& op, const Row& row,
   // The statistic is rounded at the size of the scores. Unless the probabilities sum to 1 regardless, what all keys
   // have in common does not cancel.
   normalise(scores, row.keys, statistic);
+  // A hidden value may be anything.
+  for (int64_t j = 0; j < row.keys; ++j) gradients[j] = scores[j] == 0 ? 0 : gradients[j];
   drop(op, row, gradients);
   const float mean = math::fold(row.keys, 0.F, [&](int64_t j) { return scores[j] * gradients[j]; }, std::plus<>());
   for (int64_t j = 0; j < row.keys; ++j) gradients[j] = scores[j] * (gradients[j] - mean);
   if (dBias != nullptr) std::copy_n(gradients, row.keys, dBias);
-  for (int64_t j = 0; op.softCap != 0 && j < row.keys; ++j) gradients[j] *= slopes[j];
+  for (int64_t j = 0; op.softCap != 0 && j < row.keys; ++j) gradients[j] *= scores[j] == 0 ? 0 : slopes[j];
   drop(op, row, scores);
+}
+
+PLAIT_VECTORISED bool allFinite(const float* values, int64_t count) {
+  return math::fold(count, 0.F, [&](int64_t i) { return values[i] * 0; }, std::plus<>()) == 0;
+}
+
+bool isFinite(const Matrix& matrix, Scratch& scratch) {
+  Temporary<float> values(scratch, matrix.rows * matrix.columns);
+  load(matrix, values.data());
+  return allFinite(values.data(), matrix.rows * matrix.columns);
+}
+
+/// As `Blas::multiply`, but a weight of 0 gives 0 whatever it multiplies.
+void multiplySparse(const Matrix& weights, const Matrix& rows, const Matrix& result, bool add, Scratch& scratch,
+                    float scale) {
+  const int64_t width = rows.columns;
+  Temporary<float> factors(scratch, weights.rows * weights.columns);
+  Temporary<float> terms(scratch, rows.rows * width);
+  Temporary<float> sums(scratch, result.rows * width);
+  load(weights, factors.data());
+  load(rows, terms.data());
+  std::fill_n(sums.data(), result.rows * width, 0.F);
+  for (int64_t i = 0; i < weights.rows; ++i) {
+    for (int64_t j = 0; j < weights.columns; ++j) {
+      const float factor = scale * factors[i * weights.columns + j];
+      for (int64_t f = 0; factor != 0 && f < width; ++f) sums[i * width + f] += factor * terms[j * width + f];
+    }
+  }
+  store(result, sums.data(), add);
 }
 
 class AttentionRun {
@@ -128,8 +159,7 @@ class AttentionRun {
         const Row row = rowOf(block, i);
         statistics()[rowNumber(block, i)] = softmax(op_, row, narrowToBand(buffer.data(), block, i, row));
       }
-      context_.blas.multiply(scores, byKey(op_.v, op_.valueSize, block), byQuery(op_.out, op_.valueSize, block), false,
-                             scratch);
+      weigh(scores, byKey(op_.v, op_.valueSize, block), byQuery(op_.out, op_.valueSize, block), false, scratch);
     });
   }
 
@@ -235,6 +265,14 @@ class AttentionRun {
     return scores;
   }
 
+  /// Sums `rows` by the weights of a block. Those of hidden pairs are 0, and must also hide an infinity or a NaN: else
+  /// it would reach whichever queries share a block with one that sees it, and that depends on the strategy.
+  void weigh(const Matrix& weights, const Matrix& rows, const Matrix& result, bool add, Scratch& scratch,
+             float scale = 1) const {
+    if (isFinite(rows, scratch)) return context_.blas.multiply(weights, rows, result, add, scratch, scale);
+    multiplySparse(weights, rows, result, add, scratch, scale);
+  }
+
   void differentiate(const Block& block, const Matrix& dk, const Matrix& dv, Scratch& scratch) const {
     Temporary<float> buffer(scratch, block.queries * block.keys);
     Temporary<float> gradients(scratch, block.queries * block.keys);
@@ -256,10 +294,10 @@ class AttentionRun {
                       narrowToBand(gradients.data(), block, i, row), slopes.data(), dBias);
     }
     const auto seen = [&](const Matrix& sums) { return sums.block(block.firstKey, block.keys, 0, sums.columns); };
-    blas.multiply(scores.transposed(), dOut, seen(dv), true, scratch);
-    blas.multiply(dScores.transposed(), byQuery(op_.q, op_.headSize, block), seen(dk), true, scratch, scale_);
-    blas.multiply(dScores, byKey(op_.k, op_.headSize, block), byQuery(op_.gradients->dq, op_.headSize, block), false,
-                  scratch, scale_);
+    weigh(scores.transposed(), dOut, seen(dv), true, scratch);
+    weigh(dScores.transposed(), byQuery(op_.q, op_.headSize, block), seen(dk), true, scratch, scale_);
+    weigh(dScores, byKey(op_.k, op_.headSize, block), byQuery(op_.gradients->dq, op_.headSize, block), false, scratch,
+          scale_);
   }
 
   const plan::Attention& op_;
