@@ -35,7 +35,8 @@ void makeDumpFolder(const std::string& folder) {
   if (!llvm::sys::fs::is_directory(folder)) failAt({}, "--dump-ir: " + quote(folder) + " is not a folder");
 }
 
-plan::Plan makePlan(const Source& model, const CompileOptions& options, bool verifyIr, const ModuleEdit& edit) {
+plan::Plan makePlan(const Source& model, const CompileOptions& options, Verification verification,
+                    const ModuleEdit& edit) {
   mlir::MLIRContext context(mlir::MLIRContext::Threading::DISABLED);
   context.printOpOnDiagnostic(false);
   frontend::Imported imported = frontend::importModel(context, model, options);
@@ -48,7 +49,7 @@ plan::Plan makePlan(const Source& model, const CompileOptions& options, bool ver
     if (std::string text = describe(diagnostic); !llvm::is_contained(warnings, text))
       warnings.push_back(std::move(text));
   });
-  runPipeline(*imported.module, {.dumpFolder = options.dumpIr, .verify = verifyIr});
+  runPipeline(*imported.module, {.dumpFolder = options.dumpIr, .verification = verification});
 
   plan::Plan plan = codegen::emitPlan(*imported.module);
   plan.warnings = std::move(warnings);
@@ -65,11 +66,13 @@ plan::Plan makePlan(const Source& model, const CompileOptions& options, bool ver
 }  // namespace
 
 plan::Plan sketchPlan(const Source& model, const CompileOptions& options) {
-  return makePlan(model, options, /*verifyIr=*/false, {});
+  return makePlan(model, options, Verification::Never, {});
 }
 
-plan::Plan buildPlan(const Source& model, const CompileOptions& options, const ModuleEdit& edit) {
-  plan::Plan plan = makePlan(model, options, /*verifyIr=*/true, edit);
+plan::Plan buildPlan(const Source& model, const CompileOptions& options, const TestHooks& hooks) {
+  const bool thorough = hooks.verifyEachPass || !options.dumpIr.empty();
+  plan::Plan plan =
+      makePlan(model, options, thorough ? Verification::AfterEachPass : Verification::AtCheckpoints, hooks.edit);
   codegen::generateCudaKernels(plan);
   try {
     plan::verify(plan);

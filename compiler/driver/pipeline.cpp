@@ -132,17 +132,16 @@ void runPipeline(mlir::ModuleOp module, const PipelineOptions& options) {
   });
 
   mlir::PassManager manager(module.getContext());
-  // Verifying after each pass would take a third of the time.
-  const bool verifyEach = options.verify && !options.dumpFolder.empty();
-  manager.enableVerifier(verifyEach);
-  addPasses(manager, options.through, options.verify && !verifyEach);
+  manager.enableVerifier(options.verification == Verification::AfterEachPass);
+  addPasses(manager, options.through, options.verification == Verification::AtCheckpoints);
   std::string dumpFailure;
   if (!options.dumpFolder.empty()) {
     auto dumper = std::make_unique<Dumper>(options.dumpFolder, dumpFailure);
     dumper->dump(module, "import");
     manager.addInstrumentation(std::move(dumper));
   }
-  const bool passed = (!options.verify || succeeded(mlir::verify(module))) && succeeded(manager.run(module));
+  const bool passed = (options.verification == Verification::Never || succeeded(mlir::verify(module))) &&
+                      succeeded(manager.run(module));
   if (!inputError.empty()) throw InputError(inputError);
   if (!passed) throw InternalError("a pass failed:" + internalErrors);
   if (!dumpFailure.empty()) throw RunError(dumpFailure);

@@ -232,7 +232,7 @@ Profile profileModel(const Source& model, CompileOptions options, const std::str
   const frontend::Imported imported = frontend::importModel(context, model, options);
   mlir::ModuleOp module = *imported.module;
   EntryOp chosen = keepEntry(module, entry);
-  driver::runPipeline(module, {.through = "lower-precision", .verify = false});
+  driver::runPipeline(module, {.through = "lower-precision", .verification = driver::Verification::Never});
   const Declarations declarations(module);
   Profile profile{.entry = chosen.getName().str(),
                   .trains = chosen.getLearningRate().has_value(),

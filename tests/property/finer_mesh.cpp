@@ -19,10 +19,11 @@ ir::MeshAttr finer(ir::MeshAttr mesh) {
 }  // namespace
 
 Plan compileOnFinerMesh(const std::string& model, const CompileOptions& options) {
-  return Plan(driver::buildPlan(Source::fromText(model, "model"), options, [](mlir::ModuleOp module) {
+  const auto refine = [](mlir::ModuleOp module) {
     for (ir::StrategyOp strategy : module.getOps<ir::StrategyOp>()) strategy.setMeshAttr(finer(strategy.getMesh()));
     for (ir::RuleOp rule : module.getOps<ir::RuleOp>()) rule.setMeshAttr(finer(rule.getMesh()));
-  }));
+  };
+  return Plan(driver::buildPlan(Source::fromText(model, "model"), options, {.edit = refine, .verifyEachPass = true}));
 }
 
 }  // namespace plait::testing

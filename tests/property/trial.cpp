@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <map>
 
+#include "compiler/driver/build.h"
+#include "runtime/plan/file.h"
 #include "support/json_field.h"
 
 namespace plait::testing {
@@ -32,7 +34,8 @@ Trial Trial::parse(const std::string& text) {
 }
 
 Plan compilePlan(const std::string& model, const CompileOptions& options) {
-  std::string bytes = compile(Source::fromText(model, "model"), options).plan;
+  const auto bytes =
+      plan::serialize(driver::buildPlan(Source::fromText(model, "model"), options, {.verifyEachPass = true}));
   return Plan::fromBytes(std::as_bytes(std::span(bytes)));
 }
 

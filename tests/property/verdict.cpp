@@ -125,6 +125,14 @@ std::string compare(const Record& found, const Record& expected, bool bf16, cons
   return text;
 }
 
+/// How many observations come before the first that shows the model diverging. Soon after that products overflow, and
+/// whether a sum of them is infinite or NaN depends on its order.
+size_t lengthBeforeDivergence(const Record& record) {
+  constexpr double kDiverged = 0x1p32;  // Inputs and first weights are about 1.
+  const auto diverges = [](const Observation& one) { return magnitude(one.values) > kDiverged; };
+  return std::ranges::find_if(record, diverges) - record.begin();
+}
+
 Verdict judgeHere(const std::string& text) {
   std::string doing = "reading the trial";
   try {
@@ -149,6 +157,7 @@ Verdict judgeHere(const std::string& text) {
         if (std::isfinite(gap)) slack[i] = std::max(slack[i], kNudgeFactor * gap);
       }
     }
+    expected.resize(lengthBeforeDivergence(expected));
     std::string lenient = compare(found, expected, bf16, slack);
     return lenient.empty() ? Verdict{Kind::Sensitive, strict}
                            : Verdict{Kind::Differs, "differs from one device:" + lenient};

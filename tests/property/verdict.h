@@ -8,7 +8,9 @@ namespace plait::testing {
 struct Verdict {
   enum class Kind : char {
     Agrees = 'a',
-    Sensitive = 's',  ///< They differ, but by no more than one device does when its weights change in the last bits.
+    /// They differ, but by no more than one device does when its weights change in the last bits, or only after the
+    /// model has diverged on one device too.
+    Sensitive = 's',
     Differs = 'd',
     Threw = 't',
     Crashed = 'c',
