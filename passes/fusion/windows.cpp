@@ -57,8 +57,9 @@ void assignWindows(Graph& graph) {
       source.stored |= edge.stored;
       freedom.earliest = std::max(freedom.earliest, source.earliest);
       const Node& maker = graph.nodes[edge.from];
-      freedom.anchored |=
-          source.anchored && !isScalar(edge.value) && !isOverlapped(maker) && isForward(maker.op) == isForward(node.op);
+      const bool passesHeavyOp = llvm::isa<ir::CollectiveDoneOp>(node.op) && source.original < freedom.original;
+      freedom.anchored |= source.anchored && !isScalar(edge.value) && !isOverlapped(maker) && !passesHeavyOp &&
+                          isForward(maker.op) == isForward(node.op);
     }
     if (node.kind == Node::Kind::Heavy) {
       freedom.earliest = ++heavyNodes;  // For its readers.

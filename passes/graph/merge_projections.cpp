@@ -31,6 +31,7 @@ struct Family {
   bool hasBias;
   bool isTrained;
   bool hasGradient;
+  bool staysApart;  ///< Under context parallelism, queries are projected while the keys and values are gathered.
 
   auto operator<=>(const Family&) const = default;
 };
@@ -61,6 +62,19 @@ llvm::DenseSet<Value> differentiatedValues(EntryOp entry) {
       if (passesOn && typeOf(operand).isFloat()) reached.insert(operand);
   }
   return reached;
+}
+
+/// The ops that make attention's queries, back to their projections.
+llvm::DenseSet<mlir::Operation*> queryMakers(EntryOp entry) {
+  llvm::DenseSet<mlir::Operation*> makers;
+  for (mlir::Operation& op : llvm::reverse(*entry.getBody())) {
+    if (auto attention = llvm::dyn_cast<AttentionOp>(op)) {
+      makers.insert(attention.getQ().getDefiningOp());
+    } else if (makers.contains(&op) && !llvm::isa<Arithmetic>(op)) {
+      for (Value operand : op.getOperands()) makers.insert(operand.getDefiningOp());
+    }
+  }
+  return makers;
 }
 
 std::optional<Projection> match(ContractOp matmul, const llvm::DenseSet<mlir::StringAttr>& shared) {
@@ -113,6 +127,7 @@ class MergeProjectionsPass : public ModulePass<impl::MergeProjectionsPassBase<Me
       for (MinimizeOp minimize : entry.getOps<MinimizeOp>()) trained.insert_range(minimize.getParameters());
       // A sibling without a gradient would get one of zeros, and with it weight decay.
       const llvm::DenseSet<Value> differentiated = differentiatedValues(entry);
+      const llvm::DenseSet<mlir::Operation*> queries = queryMakers(entry);
       llvm::MapVector<Family, std::vector<Projection>, std::map<Family, unsigned>> families;
       for (ContractOp matmul : entry.getOps<ContractOp>()) {
         std::optional<Projection> found = match(matmul, shared);
@@ -124,7 +139,10 @@ class MergeProjectionsPass : public ModulePass<impl::MergeProjectionsPassBase<Me
                   .stage = placement.getStage(),
                   .hasBias = found->bias != nullptr,
                   .isTrained = trained.contains(found->weight.getNameAttr()),
-                  .hasGradient = differentiated.contains(matmul)}]
+                  .hasGradient = differentiated.contains(matmul),
+                  .staysApart = queries.contains(matmul) &&
+                                llvm::any_of(declarations.meshOf(matmul).axes(),
+                                             [](const MeshAxis& axis) { return axis.context && axis.size > 1; })}]
             .push_back(*found);
       }
       for (auto& [key, siblings] : families)

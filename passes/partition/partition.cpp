@@ -306,9 +306,11 @@ class Partitioner {
     if (placementOf(value).getGroup() == group() && shardingOf(value) == sharding) return value;
     auto op = b_.make<ReshardOp>(typeOf(value).withSharding(sharding), value);
     // A gradient sets out as soon as it exists, so that it travels beside the work that does not need it.
+    const auto sumsShards = [&](const MeshAxis& axis) {
+      return (axis.context || axis.role == AxisRole::Tensor) && shardingOf(value)[axis].isPartial();
+    };
     if (placementOf(value).getPhase() == Phase::Weight ||
-        (isBackward(placementOf(value).getPhase()) &&
-         shardingOf(value).any(mesh(), AxisRole::Tensor, &AxisSharding::isPartial)))
+        (isBackward(placementOf(value).getPhase()) && llvm::any_of(mesh().axes(), sumsShards)))
       op->moveAfter(value.getDefiningOp());
     return op;
   }

@@ -2,6 +2,7 @@
 
 #include "ir/builder.h"
 #include "passes/module_pass.h"
+#include "passes/schedule/context_overlap.h"
 
 namespace plait::passes {
 
@@ -166,6 +167,7 @@ class BucketCollectivesPass
     const auto limit = static_cast<int64_t>(declarations.strategy.getBucketBytes());
     for (EntryOp entry : declarations.entries) {
       for (FragmentOp fragment : entry.getOps<FragmentOp>()) {
+        overlapContextCollectives(*fragment.getBody(), declarations.meshOf(fragment));
         prefetchParameters(*fragment.getBody(), limit);
         Batcher(*fragment.getBody(), limit).run();
         endAtFirstUse(*fragment.getBody());

@@ -2,9 +2,10 @@
 
 import json
 import re
+from itertools import pairwise
 
 import pytest
-from harness import EXAMPLES, Json, plait, write
+from harness import EXAMPLES, ROOT, Json, plait, write, write_model
 
 GPT = [EXAMPLES / "gpt/model.json"]
 
@@ -46,3 +47,47 @@ def test_a_rule_has_context_shards_of_its_own() -> None:
     words = [*GPT, "--set", "depth=2", "--set", "seq=9", "--strategy", strategy]
     assert [(group["replicas"], group["context_shards"]) for group in inspect(*words)["groups"]] == [(4, 2), (3, 3)]
     plait("check", *words)
+
+
+def listing_of(*words: object) -> list[str]:
+    return plait("inspect", *words, "--format", "listing").splitlines()
+
+
+@pytest.mark.parametrize("flags", ["", "--zero 1 --recompute"])
+def test_keys_and_values_travel_beside_a_matmul(flags: str) -> None:
+    sizes = [f"--set={size}" for size in ("width=64", "hidden=64", "head=4", "vocab=50", "seq=32", "depth=1")]
+    lines = listing_of(ROOT / "tools/bench/models/llama.json", *sizes, "--cp", 2, *flags.split())
+    exchange = re.compile(r"h\.0\.(attend|k_turned|v|k): (all-gather|reduce-scatter)")
+    heavy = [
+        (n, line) for n, line in enumerate(lines) if exchange.search(line) or re.search(": (matmul|attention)", line)
+    ]
+    # Each last exchange of a run, with the arithmetic that follows it.
+    ends = [
+        (a, b) for (a, first), (b, second) in pairwise(heavy) if exchange.search(first) and not exchange.search(second)
+    ]
+    assert len(ends) >= 3
+    for last, following in ends:
+        assert ": matmul" in lines[following]
+        waits = re.compile(rf"\(after.* {lines[last].split()[0]}\b")
+        assert not any(map(waits.search, lines[last : following + 1])), lines[last]
+
+
+@pytest.mark.parametrize("flattened", [False, True])
+def test_a_loss_on_shifted_logits_does_not_gather_them(flattened: bool) -> None:
+    layers: list[Json] = [
+        {"name": "embed", "op": "embedding", "in": "ids", "num_embeddings": 1000, "embedding_dim": 4},
+        {"name": "attend", "op": "attention", "in": ["embed"] * 3, "heads": 1, "causal": True},
+        {"name": "logits", "op": "linear", "out_features": 1000},
+        {"op": "tanh"},
+        {"name": "early", "op": "slice", "dim": 1, "end": -1},
+        {"name": "rows", "op": "reshape", "shape": [-1, 1000]},
+        {"name": "labels", "op": "slice", "in": "ids", "dim": 1, "start": 1},
+        {"name": "loss", "op": "cross_entropy", "in": ["rows" if flattened else "early", "labels"]},
+    ]
+    entries = {"train": {"loss": "loss", "optimizer": {"type": "sgd", "lr": 0.1}}}
+    model = write_model({"ids": {"shape": ["batch", 400], "dtype": "i64"}}, layers, entries, sizes={"batch": 1})
+    logit_bytes = 400 * 1000 * 4
+    for device in inspect(model, "--cp", 4)["devices"]:
+        assert device["sent_bytes"] < logit_bytes / 10
+        assert device["peak_bytes"] < logit_bytes
+    plait("check", model, "--cp", 3)

@@ -24,6 +24,7 @@ pytestmark = [pytest.mark.usefixtures("gpu"), pytest.mark.skipif(not shutil.whic
     [
         (2, "--dp 2", 1e-4),
         (2, "--tp 2 --precision bf16", 1e-2),
+        (3, "--cp 3 --zero 1", 1e-4),
         (2, "--dp 4 --zero 3 --microbatches 2", 1e-4),
         (4, "--dp 2 --tp 2 --pp 2 --microbatches 2 --sequence-parallel", 1e-4),
     ],

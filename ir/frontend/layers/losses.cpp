@@ -8,7 +8,7 @@ namespace plait::layers {
 namespace {
 
 /// The labels with the logits' shape, but for a last axis of 1. One side may have its rows flattened.
-Value labelColumn(const Context& c) {
+Value labelColumn(const Context& c, Value logits) {
   Shape shape = shapeOf(c.operand(0)).drop_back().vec();
   const Value given = c.integers(1);
   const bool flattened = shapeOf(given).size() != shape.size() && typeOf(given).elements() == ir::product(shape);
@@ -18,7 +18,8 @@ Value labelColumn(const Context& c) {
                        ir::formatShape(shape), shapeText(given)),
            {0, 1});
   }
-  shape.emplace_back(1);
+  shape = shapeOf(logits).vec();
+  shape.back() = 1;
   return c.b.reshape(labels, shape);
 }
 
@@ -37,9 +38,18 @@ Value classWeights(const Context& c) {
   c.fail(fmt::format("found weights of shape {}, expected [{}]", shapeText(c.operand(2)), classes.str()), {0, 2});
 }
 
+/// Logits as they were before `view(-1, classes)` merged their positions with the batch, where context shards could no
+/// longer tell them apart.
+Value unflattened(Value logits) {
+  auto reshape = logits.getDefiningOp<ir::ReshapeOp>();
+  const bool flattened = reshape && typeOf(logits).rank() == 2 && typeOf(reshape.getInput()).rank() == 3 &&
+                         shapeOf(reshape.getInput()).back() == shapeOf(logits).back();
+  return flattened ? reshape.getInput() : logits;
+}
+
 Value crossEntropy(Context& c) {
   ir::Builder& b = c.b;
-  const Value logits = c.floats(0);
+  const Value logits = unflattened(c.floats(0));
   c.checkRank(0, 1, frontend::kHighestRank, "[..., classes]");
   const int32_t last = typeOf(logits).rank() - 1;
   const Extent classes = shapeOf(logits).back();
@@ -48,7 +58,7 @@ Value crossEntropy(Context& c) {
                                                            frontend::kMaxModelElements)
                                       : -100;
   const double smoothing = c.fraction("label_smoothing", 0);
-  const Value labels = labelColumn(c);
+  const Value labels = labelColumn(c, logits);
   c.guardIndices(labels, classes, ignored);
 
   // A comparison with each class's index picks the label's logit wherever the classes are sharded.
@@ -70,7 +80,7 @@ Value crossEntropy(Context& c) {
     }
   }
   losses = b.select(skipped, 0, losses);
-  if (lossReduction(c) == LossReduction::None) return b.reshape(losses, shapeOf(logits).drop_back());
+  if (lossReduction(c) == LossReduction::None) return b.reshape(losses, shapeOf(c.operand(0)).drop_back());
   if (lossReduction(c) == LossReduction::Sum) return b.total(losses);
   c.built.metricWeight = c.asFloat(b.total(counted));
   return b.div(b.total(losses), c.built.metricWeight);
