@@ -24,7 +24,8 @@ CONFIG_KEYS = {
 }
 
 
-def import_model(program: Path, sizes: Sizes, scratch: Path) -> dict[str, Any]:
+def import_model(program: Path, sizes: Sizes, scratch: Path, **settings: object) -> dict[str, Any]:
+    """`settings` replace keys of the config."""
     family = "Mixtral" if "experts" in sizes else "Llama"
     config = {
         "model_type": family.lower(),
@@ -33,7 +34,7 @@ def import_model(program: Path, sizes: Sizes, scratch: Path) -> dict[str, Any]:
         "rms_norm_eps": RMS_EPSILON,
         "tie_word_embeddings": True,
     } | {key: sizes[size] for size, key in CONFIG_KEYS.items() if size in sizes}
-    (scratch / "config.json").write_text(json.dumps(config))
+    (scratch / "config.json").write_text(json.dumps(config | settings))
     adapters = ["--lora", sizes["rank"], "--lora-alpha", LORA_SCALE * sizes["rank"]] if "rank" in sizes else []
     run_plait(program, "import", scratch, "-o", scratch / "out", *adapters)
     model: dict[str, Any] = json.loads((scratch / "out/model.json").read_text())
