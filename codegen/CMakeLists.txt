@@ -7,7 +7,8 @@ plait_mlir_library(plait_codegen
           lower/bufferize.cpp lower/calls.cpp lower/collectives.cpp lower/destinations.cpp lower/entry.cpp
           lower/entry_writer.cpp lower/kernels.cpp lower/lowering.cpp lower/matmul.cpp lower/program.cpp lower/ref.cpp
           lower/states.cpp lower/uses.cpp
-          memory/allocate.cpp memory/arenas.cpp memory/assign_streams.cpp memory/insert_waits.cpp memory/steps.cpp
+          memory/allocate.cpp memory/arenas.cpp memory/assign_streams.cpp memory/insert_waits.cpp
+          memory/pair_epilogues.cpp memory/steps.cpp
   DEPENDS plait_plan_dialect plait_module_pass plait_codegen_memory plait_codegen_cuda)
 # Each library is a single translation unit, which compiles in a fraction of the time of many that read the same headers.
 set_target_properties(plait_codegen plait_codegen_memory PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)

@@ -64,6 +64,31 @@ def AssignStreamsPass : Pass<"assign-streams", "::mlir::ModuleOp"> {
   }];
 }
 
+def PairEpiloguesPass : Pass<"pair-epilogues", "::mlir::ModuleOp"> {
+  let summary = "Mark the matmuls that can run the next kernel on their tiles";
+  let description = [{
+    On a `streamed` entry. If the kernel after a bf16 matmul visits its product point by point, or its two halves side
+    by side, the matmul gets `epilogue`, and `temporary` if nothing else needs the product. `allocate` then keeps the
+    buffers of both apart, so that a back end may run them as one launch.
+
+    ```mlir
+    #exp = #plan.program<rank 1 operands [bf16 1, bf16 1] nodes [float load 0, float exp(0)] stores [element 1 to 1]>
+    %x = plan.buffer input 128 bytes group 0
+    %y = plan.buffer scratch 128 bytes group 0
+    %0 = plan.launch "" on compute #plan.call<"matmul" {}> (%x <read "a" bf16 [1, 8, 8] strides [64, 8, 1]>,
+        %x <read "b" bf16 [1, 8, 8] strides [64, 1, 8]>, %y <write "c" bf16 [1, 8, 8] strides [64, 8, 1]>)
+    %1 = plan.launch "" on compute #plan.kernel<#exp> (%y <read bf16 [64] strides [1]>, %y <write bf16 [64] strides [1]>)
+    ```
+
+    becomes
+
+    ```mlir
+    ...
+    %0 = plan.launch "" on compute #plan.call<"matmul" {epilogue = 1 : i64, temporary = 1 : i64}> ...
+    ```
+  }];
+}
+
 def AllocatePass : Pass<"allocate", "::mlir::ModuleOp"> {
   let summary = "Give each buffer its place in each device's arena";
   let description = [{

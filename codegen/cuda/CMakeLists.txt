@@ -1,7 +1,7 @@
 plait_cuda_prelude(prelude ${PROJECT_SOURCE_DIR}/runtime/cuda/kernels/device codegen/cuda/prelude.h
                    plait::codegen::cudaPrelude)
 plait_library(plait_codegen_cuda
-  SOURCES ${prelude} analysis.cpp facts.cpp flat_kernel.cpp generate.cpp persistent_kernel.cpp mapping.cpp row_passes.cpp printer.cpp
+  SOURCES ${prelude} analysis.cpp epilogue.cpp facts.cpp flat_kernel.cpp generate.cpp persistent_kernel.cpp mapping.cpp row_passes.cpp printer.cpp
           rows.cpp looped_kernel.cpp sums.cpp values.cpp
   DEPENDS plait_plan)
 # One translation unit compiles in a fraction of the time of twelve that each read the same headers.

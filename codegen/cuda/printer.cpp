@@ -42,6 +42,10 @@ void Printer::printHeader() {
 
 void Printer::openKernel(const char* name, int64_t threads) {
   out.open("KERNEL({}) {}(const Arguments a)", threads, name);
+  printOperands();
+}
+
+void Printer::printOperands() {
   for (int32_t axis = 0; axis < program.rank && !facts.multiTensor; ++axis) {
     const Fact& extent = facts.shape[axis];
     out.line("const Index n{} = {};", axis, extent.exact ? std::to_string(extent.bound) : fmt::format("a.n{}", axis));

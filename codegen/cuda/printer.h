@@ -41,6 +41,7 @@ struct Printer {
   void printHeader();
   /// Opens a kernel, and declares the extents and pointers.
   void openKernel(const char* name, int64_t threads);
+  void printOperands();
   /// Declares the positions on the row axes, given an expression for the row's number.
   void printPositions(std::string_view row);
   std::string rowCount() const;
@@ -65,5 +66,14 @@ void printFlatKernel(Printer& printer);
 void printMultiTensorKernel(Printer& printer);
 void printPersistentKernel(Printer& printer);
 void printLoopedKernel(Printer& printer);
+
+/// How an epilogue reads the product before it.
+struct EpilogueInputs {
+  int slices = 1;
+  std::vector<int> sliceOf;  ///< By operand; -1 for one that is read from memory.
+
+  auto operator<=>(const EpilogueInputs&) const = default;
+};
+void printEpilogue(Printer& printer, const EpilogueInputs& inputs);
 
 }  // namespace plait::codegen::cuda

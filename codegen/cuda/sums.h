@@ -17,6 +17,7 @@ class SumPrinter {
   void printStart();
   /// Ends the main kernel, and prints the second one if there is one.
   void printEnd();
+  void printFinishKernel();
 
   /// A pointer to this block's partial sums for a store.
   std::string record(int32_t store) const;
@@ -25,7 +26,6 @@ class SumPrinter {
   const char* typeOf(int32_t store) const;
   void printColumnResult(int32_t store);
   void printTotalResult(int32_t store, const std::string& sum);
-  void printFinishKernel();
 
   Printer& printer_;
   int64_t columns_;

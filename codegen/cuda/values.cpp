@@ -116,9 +116,7 @@ void printValue(Printer& printer, int32_t node, const std::string& value) {
   printer.out.line("const {} v{} = {};", truth ? "bool" : printer.valueType(node), node, value);
 }
 
-void printUniformValues(Printer& printer) {
-  printScalars(printer, Level::Uniform, 0, [](int64_t) { return std::string(); });
-}
+void printUniformValues(Printer& printer, const Fetched& fetched) { printScalars(printer, Level::Uniform, 0, fetched); }
 
 void printRowValues(Printer& printer, int32_t pass, const Fetched& fetched) {
   printScalars(printer, Level::Row, pass, fetched);

@@ -22,7 +22,7 @@ std::string firstOf(const Printer& printer, int32_t node);
 void printValue(Printer& printer, int32_t node, const std::string& value);
 
 /// Declares the values that are the same at every point.
-void printUniformValues(Printer& printer);
+void printUniformValues(Printer& printer, const Fetched& fetched = [](int64_t) { return std::string(); });
 
 /// Declares the values of a row that become known in `pass`. `LoadAt` makes no access unless `inside`.
 void printRowValues(Printer& printer, int32_t pass, const Fetched& fetched);

@@ -112,10 +112,16 @@ class SlotPacker {
         for (const mlir::Value buffer : units_[action.unit]->getOperands()) use(buffer, user);
         continue;
       }
+      bool isEpilogue = false;
       for (const int64_t start = time + 1; mlir::Operation& op : *fragment.getBody()) {
         auto done = llvm::dyn_cast<DoneOp>(op);
         LaunchOp launch = done ? launchOf(done.getToken()) : llvm::cast<LaunchOp>(op);
-        if (!done) ++time;
+        if (!done) {
+          // An epilogue may run together with its matmul.
+          if (!isEpilogue) ++time;
+          const auto call = llvm::dyn_cast<CallAttr>(launch.getWork());
+          isEpilogue = call && call.getSettings().contains("epilogue");
+        }
         // Work on the side stream often needs nothing of the launch before it, and so starts beside that one.
         const bool early = !done && launch.getStream() == Stream::Side && time > start;
         for (const mlir::Value buffer : launch.getBuffers()) use(buffer, user).include(early ? time - 1 : time);

@@ -52,6 +52,7 @@ constexpr Step kSteps[] = {
     {createFusePass},
     {createBufferizePass},
     {createAssignStreamsPass},
+    {createPairEpiloguesPass},
     {createAllocatePass},
     {.create = createInsertWaitsPass, .verified = true},
 };

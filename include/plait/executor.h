@@ -31,6 +31,13 @@ enum class Bf16Sums : uint8_t {
   Nccl,      ///< Always by NCCL, whose rings and trees round after every term.
 };
 
+/// Which kernels multiply bf16 matrices on GPUs of compute capability 9.0. Other GPUs use cuBLASLt.
+enum class MatmulKernels : uint8_t {
+  Fastest,
+  Cublas,
+  Own,  ///< Plait's, with the next kernel as their epilogue, wherever they can.
+};
+
 struct ExecutorOptions {
   BackendKind backend = BackendKind::Auto;
   std::vector<int32_t> gpus;     ///< The GPUs for the plan's devices, in order; empty for all.
@@ -48,6 +55,7 @@ struct ExecutorOptions {
   bool cudnn = true;  ///< If false, attention takes Plait's own kernels even where cuDNN has faster ones.
   /// Where a checkpoint's base weights are, if they have moved since it was saved. Only a model with adapters has any.
   std::string baseWeights;
+  MatmulKernels matmuls = MatmulKernels::Fastest;
 };
 
 /// One input of a call. Host memory is read before `submit` returns.

@@ -25,7 +25,7 @@ plait_op_table(ops ops runtime/cuda/library_op.h plait::cuda LibraryOpFactory li
 add_library(plait_cuda MODULE
   ${ops} backend.cpp call.cpp caller_stream.cpp primary_context.cpp device.cpp library.cpp
   links.cpp local_collective.cpp memsets.cpp module.cpp partition.cpp pinned_memory.cpp gpu_context.cpp steps.cpp
-  matmul/cublas.cpp matmul/tuner.cpp
+  matmul/cublas.cpp matmul/race.cpp matmul/stand_in.cpp matmul/tuner.cpp
   nccl/api.cpp nccl/bf16_sums.cpp nccl/collective.cpp nccl/communicators.cpp nccl/exchanged_sum.cpp
   nccl/network.cpp nccl/watchdog.cpp nccl/worker.cpp nccl/world.cpp)
 plait_configure_target(plait_cuda)

@@ -51,6 +51,7 @@ GpuContext::GpuContext(const plan::Plan& plan, const PrimaryContext& context, co
       properties(propertiesOf(context.gpu())),
       partitioned(options.partitionsPerGpu > 1),
       mayUseCudnn(options.cudnn),
+      matmuls(options.matmuls),
       adviceToFit_(adviceFor(plan, seats)),
       freeAtStart_(requireRoom(plan, context, seats, linked)),
       kernels_(plan, context.gpu(), compilers),

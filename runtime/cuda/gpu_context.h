@@ -45,6 +45,7 @@ class GpuContext {
   const GpuProperties properties;
   const bool partitioned;
   const bool mayUseCudnn;
+  const MatmulKernels matmuls;
 
  private:
   std::string adviceToFit_;

@@ -23,6 +23,13 @@ class LibraryOp {
   virtual bool preparesInBackground() const { return false; }
   /// With `tune`, it may time its candidates, and the GPU is idle. The work may be empty.
   virtual Work prepare(const plan::Call& call, const exec::Frame& frame, std::byte* arena, Queue& queue, bool tune) = 0;
+  /// For a call that announces `next` as its epilogue (runtime/plan/epilogue.h): work that does both, or none if they
+  /// are better apart.
+  virtual Work prepareWithEpilogue(const plan::Call& /*call*/, const plan::Kernel& /*next*/,
+                                   const exec::Frame& /*frame*/, std::byte* /*arena*/, Queue& /*queue*/,
+                                   bool /*tune*/) {
+    return {};
+  }
 };
 
 struct LibraryOpFactory {

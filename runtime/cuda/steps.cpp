@@ -26,7 +26,8 @@ class StepBuilder {
     for (const bool inBackground : {false, true}) {
       forEachLibraryCall([&](LibraryOp& op, const plan::Call& call, const exec::Frame& frame, const Participant& who) {
         if (op.preparesInBackground() != inBackground) return;
-        libraryWork_[indexOf(who)] = op.prepare(call, frame, who.device->arena.get(), who.queue(), tune_);
+        if (!prepareWithEpilogue(op, call, frame, who))
+          libraryWork_[indexOf(who)] = op.prepare(call, frame, who.device->arena.get(), who.queue(), tune_);
       });
     }
 
@@ -60,9 +61,28 @@ class StepBuilder {
     return static_cast<int32_t>(participant.command - commands_.data());
   }
 
+  /// If it succeeds, the call's step does the work of the device's next command too, and waits for what that does.
+  bool prepareWithEpilogue(LibraryOp& op, const plan::Call& call, const exec::Frame& frame, const Participant& who) {
+    if (!call.flag("epilogue")) return false;
+    const int32_t index = indexOf(who);
+    const auto next =
+        std::ranges::find(commands_.begin() + index + 1, commands_.end(), who.command->device, &exec::Command::device);
+    const auto* compute = next == commands_.end() ? nullptr : std::get_if<exec::Compute>(&next->work);
+    const auto* kernel = compute == nullptr ? nullptr : std::get_if<plan::Kernel>(compute->operation);
+    if (kernel == nullptr || next->stream != who.command->stream || next->action != who.command->action) return false;
+    Work work = op.prepareWithEpilogue(call, *kernel, frame, who.device->arena.get(), who.queue(), tune_);
+    if (!work) return false;
+    libraryWork_[index] = std::move(work);
+    libraryWork_[epilogueOf_[index] = static_cast<int32_t>(next - commands_.begin())] = {};
+    return true;
+  }
+
   /// What the participant's command follows.
   Moment arrivalOf(const Participant& participant) {
     Moment after;
+    if (const auto epilogue = epilogueOf_.find(indexOf(participant)); epilogue != epilogueOf_.end()) {
+      for (const int32_t command : commands_[epilogue->second].after) append(after, endOf_[command]);
+    }
     for (const int32_t command : participant.command->after) append(after, endOf_[command]);
     return waits_.pass(participant.queue().stream(), after);
   }
@@ -133,6 +153,7 @@ class StepBuilder {
   const std::vector<exec::Command>& commands_;
   bool tune_;
   std::map<int32_t, Work> libraryWork_;  // By command.
+  std::map<int32_t, int32_t> epilogueOf_;
   std::vector<Step> steps_;
   Waits waits_;
   std::vector<Moment> endOf_;  // By command.

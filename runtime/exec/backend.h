@@ -123,6 +123,7 @@ struct BackendOptions {
   std::vector<std::string> entries;  ///< Those that will be called; empty for all.
   Bf16Sums bf16Sums = Bf16Sums::Auto;
   bool cudnn = true;
+  MatmulKernels matmuls = MatmulKernels::Fastest;
 };
 
 }  // namespace plait::exec

@@ -30,6 +30,11 @@ const char* nameOf(Bf16Sums sums) {
   return sums == Bf16Sums::Exchange ? "exchange" : "nccl";
 }
 
+const char* nameOf(MatmulKernels kernels) {
+  if (kernels == MatmulKernels::Fastest) return "fastest";
+  return kernels == MatmulKernels::Own ? "own" : "cublas";
+}
+
 /// The CUDA module, or null for CPU devices.
 const Module* checkAndChooseCuda(const ExecutorOptions& options) {
   check(options);
@@ -113,6 +118,7 @@ void Devices::open(const ExecutorOptions& options) {
     peers_.requireSame("the back end", cuda_ != nullptr ? "cuda" : "cpu");
     peers_.requireSame("--bf16-sums", nameOf(options.bf16Sums));
     peers_.requireSame("the use of cuDNN", options.cudnn ? "cuDNN" : "--no-cudnn");
+    peers_.requireSame("--matmuls", nameOf(options.matmuls));
   }
   peers_.together("the number of devices", [&] {
     if (plan_.deviceCount % peers_.size() == 0) return;
@@ -137,7 +143,8 @@ void Devices::open(const ExecutorOptions& options) {
                                .localSize = launch.localSize,
                                .entries = options.entries,
                                .bf16Sums = options.bf16Sums,
-                               .cudnn = options.cudnn};
+                               .cudnn = options.cudnn,
+                               .matmuls = options.matmuls};
   if (cuda_ != nullptr) {
     backend_ = cuda_->openBackend(plan_, backend);
   } else if (world_ != nullptr) {

@@ -87,6 +87,16 @@ TEST(Plans, NormsAndActivationsAreOneKernelEachWay) {
   EXPECT_THAT(labels(plan, "copy"), IsEmpty());
 }
 
+TEST(Plans, ActivationsAreEpiloguesEachWay) {
+  std::vector<std::string> announcing;
+  for (const Instruction& instruction : labelled(planOf(languageModel(kGptBlock)), "h.1.")) {
+    const auto* call = std::get_if<plan::Call>(&instruction.operation);
+    if (call != nullptr && call->attribute<int64_t>("epilogue_kernel", -1) >= 0)
+      announcing.push_back(instruction.label + (call->flag("temporary") ? ", temporary" : ""));
+  }
+  EXPECT_THAT(announcing, ElementsAre("h.1.up: matmul", "h.1.down: matmul (backward), temporary"));
+}
+
 // The tests below look for these words, so they must be the ones that the compiler uses.
 TEST(Plans, CopiesAreLabelled) {
   const std::string model = R"({"plait": 1, "sizes": {"batch": 8}, "inputs": {"x": {"shape": ["batch", 4, 3]}},

@@ -38,6 +38,10 @@ void checkKernels(std::span<const plan::Plan> plans, int architecture) {
       sources.emplace_back(fmt::format("kernel {} of plan {}: ", index, &plan - plans.data()),
                            plan.cudaPrelude + plan.cudaKernels[index].source);
     }
+    // An epilogue is code only once it stands in a matmul.
+    for (std::string& source : cuda::sourcesOf(plan, {})) {
+      if (source.starts_with(plan.cudaPrelude)) sources.emplace_back("", std::move(source));
+    }
   }
   std::set<std::string> seen;
   int64_t spilling = 0;

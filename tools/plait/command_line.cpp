@@ -204,6 +204,10 @@ void addRunOptions(CLI::App& app, RunOptions& run) {
                  [&executor](auto& name) {
                    if (name != "auto") executor.bf16Sums = name == "nccl" ? Bf16Sums::Nccl : Bf16Sums::Exchange;
                  });
+  section.choice("--matmuls", {"fastest", "cublas", "own"}, "The bf16 kernels on Hopper GPUs (default: fastest)",
+                 [&executor](auto& name) {
+                   if (name != "fastest") executor.matmuls = name == "own" ? MatmulKernels::Own : MatmulKernels::Cublas;
+                 });
   app.add_flag_callback(
          "--no-cudnn", [&executor] { executor.cudnn = false; }, "Use Plait's own, slower attention")
       ->group(kRunGroup);

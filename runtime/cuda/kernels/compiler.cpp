@@ -65,7 +65,9 @@ std::string describeCompiler(int architecture) {
 
 Compiled compileSource(const std::string& source, int architecture) {
   const Program program = createProgram(source);
-  const std::string target = fmt::format("--gpu-architecture=sm_{}", architecture);
+  // Hopper's warpgroup instructions are in no later architecture, so they must be asked for.
+  const std::string target =
+      fmt::format("--gpu-architecture=sm_{}{}", architecture, architecture == kHopper ? "a" : "");
   std::vector<const char*> options(std::begin(kOptions), std::end(kOptions));
   options.push_back(target.c_str());
   const nvrtcResult status = nvrtcCompileProgram(program.get(), static_cast<int>(options.size()), options.data());

@@ -14,6 +14,8 @@
 
 namespace plait::cuda {
 
+constexpr int kHopper = 90;
+
 struct Compiled {
   std::string cubin;
   std::string log;  ///< With the assembler's report on each kernel's registers and spills.

@@ -1,8 +1,10 @@
 #include "runtime/cuda/kernels/cuda_gpu.h"
 
+#include <cudaTypedefs.h>
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <bit>
 
 #include "plait/error.h"
 #include "runtime/cuda/handles.h"
@@ -35,6 +37,30 @@ class CudaGpu final : public Gpu {
   }
 
   bool hasClusters() const override { return architecture_ >= kFirstWithClusters; }
+
+  bool isHopper() const override { return architecture_ == kHopper; }
+
+  hopper::TensorMap describeBoxes(const Tensor& tensor) const override {
+    void* encode = nullptr;
+    check(cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", &encode, 12000, cudaEnableDefault),
+          "finding the driver's tensor maps");
+    const auto [dense, other, groups] = std::bit_cast<std::array<cuuint64_t, 3>>(tensor.shape);
+    const auto [pitch, groupStride] = std::bit_cast<std::array<cuuint64_t, 2>>(tensor.strides);
+    const std::array shape{dense, other, groups};
+    const cuuint32_t width = tensor.floats ? 4 : 2;
+    const std::array strideBytes{width * pitch, width * groupStride};
+    const std::array<cuuint32_t, 3> box{128 / width, hopper::kBox, 1};
+    constexpr std::array<cuuint32_t, 3> kEveryElement{1, 1, 1};
+    CUtensorMap map;
+    const CUresult status = reinterpret_cast<PFN_cuTensorMapEncodeTiled_v12000>(encode)(
+        &map, tensor.floats ? CU_TENSOR_MAP_DATA_TYPE_FLOAT32 : CU_TENSOR_MAP_DATA_TYPE_BFLOAT16, shape.size(),
+        const_cast<void*>(tensor.data), shape.data(), strideBytes.data(), box.data(), kEveryElement.data(),
+        CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B, CU_TENSOR_MAP_L2_PROMOTION_L2_256B,
+        CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+    if (status != CUDA_SUCCESS)
+      throw RunError(fmt::format("CUDA: describing a matrix failed with error {}", static_cast<int>(status)));
+    return std::bit_cast<hopper::TensorMap>(map);
+  }
 
   Function function(const KernelCode& code) override {
     const std::scoped_lock lock(mutex_);

@@ -1,4 +1,6 @@
 // Launches generated kernels as runtime/plan/cuda_kernel.h lays down.
+#include "runtime/cuda/kernels/generated.h"
+
 #include <algorithm>
 
 #include "runtime/cuda/kernels/operations.h"
@@ -37,24 +39,11 @@ class GeneratedLaunch {
                               ? std::ssize(spans) / (plan::kSpanHeaderWords + std::ssize(launch_.moving))
                               : countTeams(teamBlocks);
 
-    std::vector<int64_t> words;
-    std::vector<plan::Extent> extents = part.shape;
-    for (const plan::View& view : part.operands) {
-      words.push_back(asWord(arena + frame_.offset(view.address)));
-      extents.insert(extents.end(), view.strides.begin(), view.strides.end());
-    }
-    extents.insert(extents.end(), part.parameters.begin(), part.parameters.end());
-    for (const int64_t field : launch_.fields) words.push_back(frame_[extents[field]]);
-    words.push_back(asWord(list_.scratch(teams * teamBlocks * launch_.recordBytes)));
-    words.push_back(asWord(list_.upload(std::as_bytes(std::span(spans)))));
-    words.push_back(teams);
-    words.push_back(frame_.microbatch() > 0 ? 1 : 0);
-
-    const std::span<const std::byte> argument = std::as_bytes(std::span(words));
-    list_.launch(code_, teams * teamBlocks, argument, cluster_);
-    if (launch_.recordBytes == 0) return;
-    list_.launch({code_.source, plan::kFinishKernelName, plan::kFinishThreads, plan::kFinishSharedBytes, code_.prelude},
-                 launch_.columnSums * ceilDiv(columns, plan::kFinishColumns) + (launch_.totals > 0 ? 1 : 0), argument);
+    const std::vector<int64_t> words = argumentsOf(kernel_, launch_, frame_, arena,
+                                                   {list_.scratch(teams * teamBlocks * launch_.recordBytes),
+                                                    list_.upload(std::as_bytes(std::span(spans))), teams});
+    list_.launch(code_, teams * teamBlocks, std::as_bytes(std::span(words)), cluster_);
+    addFinish(list_, code_, launch_, columns, words);
   }
 
  private:
@@ -108,6 +97,29 @@ class GeneratedLaunch {
 };
 
 }  // namespace
+
+std::vector<int64_t> argumentsOf(const plan::Kernel& kernel, const plan::CudaLaunch& launch, const exec::Frame& frame,
+                                 std::byte* arena, const Teams& teams) {
+  const plan::KernelPart& part = kernel.parts.front();
+  std::vector<int64_t> words;
+  std::vector<plan::Extent> extents = part.shape;
+  for (const plan::View& view : part.operands) {
+    words.push_back(asWord(arena + frame.offset(view.address)));
+    extents.insert(extents.end(), view.strides.begin(), view.strides.end());
+  }
+  extents.insert(extents.end(), part.parameters.begin(), part.parameters.end());
+  for (const int64_t field : launch.fields) words.push_back(frame[extents.at(field)]);
+  words.insert(words.end(), {asWord(teams.records), asWord(teams.spans), teams.teams, frame.microbatch() > 0 ? 1 : 0});
+  return words;
+}
+
+void addFinish(LaunchList& list, const KernelCode& code, const plan::CudaLaunch& launch, int64_t columns,
+               std::span<const int64_t> arguments) {
+  if (launch.recordBytes == 0) return;
+  list.launch({code.source, plan::kFinishKernelName, plan::kFinishThreads, plan::kFinishSharedBytes, code.prelude},
+              launch.columnSums * ceilDiv(columns, plan::kFinishColumns) + (launch.totals > 0 ? 1 : 0),
+              std::as_bytes(arguments));
+}
 
 void addKernel(LaunchList& list, const plan::Plan& plan, const plan::Kernel& kernel, const exec::Frame& frame,
                std::byte* arena) {

@@ -34,18 +34,15 @@ void Launches::enqueue(cudaStream_t stream, bool overlap) const {
   }
 }
 
+std::pair<Launches, Launches> Launches::splitFirst() const {
+  return {Launches({launches_->front()}), Launches({launches_->begin() + 1, launches_->end()})};
+}
+
 KernelLibrary::KernelLibrary(const plan::Plan& plan, int gpu, Compilers& compilers)
     : plan_(&plan), gpu_(openGpu(gpu, compilers)) {}
 
 KernelQueue::KernelQueue(const KernelLibrary& library, int multiprocessors)
     : plan_(library.plan_), list_(library.gpu_, multiprocessors) {}
-
-template <class Add, class... Arguments>
-Launches KernelQueue::collect(Add add, Arguments&&... arguments) {
-  list_.take();  // Drops what an operation that failed has left.
-  add(list_, std::forward<Arguments>(arguments)...);
-  return Launches(list_.take());
-}
 
 Launches KernelQueue::prepare(const plan::Operation& operation, const exec::Frame& frame, std::byte* arena) {
   return collect(addOperation, *plan_, operation, frame, arena);
@@ -60,15 +57,6 @@ Launches KernelQueue::prepare(const GemmShape& shape, const GemmPointers& pointe
 }
 
 Launches KernelQueue::prepareClear(void* words, int64_t bytes) { return collect(addClear, words, bytes); }
-
-std::pair<Launches, Launches> KernelQueue::prepareAttentionAround(const plan::Attention& attention,
-                                                                  const exec::Frame& frame, std::byte* arena,
-                                                                  const LibraryLengths& lengths) {
-  list_.take();
-  addAttentionAround(list_, attention, frame, arena, lengths);
-  const std::vector<Launch> all = list_.take();
-  return {Launches({all.front()}), Launches({all.begin() + 1, all.end()})};
-}
 
 Launches KernelQueue::prepareFilterMove(const plan::Call& call, const exec::Frame& frame, std::byte* arena,
                                         void* filters) {

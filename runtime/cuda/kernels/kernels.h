@@ -24,6 +24,8 @@ class Launches {
   /// Does nothing but launch kernels, so it can be captured. With `overlap`, a kernel's start-up runs beside the end
   /// of the stream's previous kernel; its accesses still come after it.
   void enqueue(cudaStream_t stream, bool overlap = true) const;
+  /// The first launch, and the others.
+  std::pair<Launches, Launches> splitFirst() const;
 
  private:
   std::shared_ptr<const std::vector<Launch>> launches_;
@@ -55,17 +57,21 @@ class KernelQueue {
   /// Zeroes a few aligned words. It allocates nothing, so it may be prepared inside a capture.
   Launches prepareClear(void* words, int64_t bytes);
 
-  /// The launches of `addAttentionAround` that come before cuDNN's, and those that come after.
-  std::pair<Launches, Launches> prepareAttentionAround(const plan::Attention& attention, const exec::Frame& frame,
-                                                       std::byte* arena, const LibraryLengths& lengths);
   /// For a library that takes a convolution's weight as [outputs, taps..., channels]: copies it to `filters`, or from
   /// there if it is the call's result.
   Launches prepareFilterMove(const plan::Call& call, const exec::Frame& frame, std::byte* arena, void* filters);
 
- private:
+  /// The launches that `add` puts on a `LaunchList`.
   template <class Add, class... Arguments>
-  Launches collect(Add add, Arguments&&... arguments);
+  Launches collect(Add add, Arguments&&... arguments) {
+    list_.take();  // Drops what an operation that failed has left.
+    add(list_, std::forward<Arguments>(arguments)...);
+    return Launches(list_.take());
+  }
 
+  const Gpu& gpu() const { return list_.gpu(); }
+
+ private:
   const plan::Plan* plan_;
   LaunchList list_;
 };

@@ -1,6 +1,7 @@
 // Where launches are prepared. Nothing here needs CUDA, so the tests can put an emulated GPU behind it.
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -9,6 +10,8 @@
 #include <string_view>
 #include <vector>
 
+#include "plait/error.h"
+#include "runtime/cuda/kernels/device/hopper_arguments.cuh"
 #include "support/rounding.h"
 
 namespace plait::cuda {
@@ -31,7 +34,20 @@ class Gpu {
     int64_t blocksPerMultiprocessor = 1;
   };
 
+  /// With the dense axis first. The strides are those of the other two, in elements.
+  struct Tensor {
+    const void* data = nullptr;
+    bool floats = false;  ///< f32, and else bf16.
+    std::array<int64_t, 3> shape{};
+    std::array<int64_t, 2> strides{};
+  };
+
   virtual ~Gpu() = default;
+  /// Whether it has compute capability 9.0, as `describeBoxes` and the Hopper matmul need.
+  virtual bool isHopper() const { return false; }
+  virtual hopper::TensorMap describeBoxes(const Tensor& /*tensor*/) const {
+    throw InternalError("this GPU has no copy engine for tensors");
+  }
   /// Clusters, and launches that overlap, came together in compute capability 9.0.
   virtual bool hasClusters() const = 0;
   virtual Function function(const KernelCode& code) = 0;

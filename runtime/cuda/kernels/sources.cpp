@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <set>
 
+#include "runtime/cuda/kernels/hopper_matmul.h"
 #include "runtime/cuda/kernels/operations.h"
 
 namespace plait::cuda {
@@ -10,7 +11,8 @@ std::vector<KernelCode> handWrittenFor(const plan::Operation& operation, const p
   if (const auto* collective = std::get_if<plan::Collective>(&operation)) return {combineKernel(collective->reduction)};
   const auto* call = std::get_if<plan::Call>(&operation);
   const KernelOp* op = call == nullptr ? nullptr : plan::findNamed(kernelOps(), call->op);
-  return op == nullptr ? std::vector<KernelCode>() : op->likelyKernels(*call, plan.extents);
+  if (op == nullptr) return {};
+  return joined({likelyHopperKernels(plan, *call), op->likelyKernels(*call, plan.extents)});
 }
 
 }  // namespace
@@ -31,7 +33,8 @@ std::vector<std::string> sourcesOf(const plan::Plan& plan, std::span<const std::
         if (kernel && kernel->cudaKernel >= 0 && seenGenerated.insert(kernel->cudaKernel).second) {
           add(plan.cudaPrelude + plan.cudaKernels.at(kernel->cudaKernel).source);
         }
-        for (const KernelCode& code : handWrittenFor(instruction.operation, plan)) add(code.source);
+        for (const KernelCode& code : handWrittenFor(instruction.operation, plan))
+          add(std::string(code.prelude) + code.source);
       }
     }
   }

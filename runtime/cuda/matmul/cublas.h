@@ -19,7 +19,7 @@ CublasHandle openCublas();
 struct Algorithm {
   cublasLtMatmulAlgo_t settings{};
   int64_t workspaceBytes = 0;
-  int64_t ownVariant = -1;  ///< From 0 on, it is that variant of Plait's kernel for small GEMMs instead.
+  int64_t ownVariant = -1;  ///< From 0 on, it is that one of Plait's own kernels instead.
   double seconds = 0;       ///< 0 unless it was timed.
 };
 

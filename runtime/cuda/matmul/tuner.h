@@ -8,10 +8,13 @@
 
 namespace plait::cuda {
 
+/// As `Algorithm::ownVariant`, the Hopper matmul.
+constexpr int kHopperVariant = kGemmVariants;
+
 /// `gemm` must outlive the work.
 Work workOf(CublasGemm& gemm, const Algorithm& algorithm, const GemmPointers& pointers, Queue& queue);
 
 /// Times them on an idle `queue`, in memory of their own that is freed again. Nothing if there is no room for it.
-std::optional<Algorithm> fastestAlgorithm(CublasGemm& gemm, Queue& queue);
+std::optional<Algorithm> fastestAlgorithm(CublasGemm& gemm, Queue& queue, bool withHopper);
 
 }  // namespace plait::cuda

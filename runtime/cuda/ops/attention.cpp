@@ -80,7 +80,7 @@ std::optional<AttentionShape> fusedShape(const plan::Attention& attention, const
                        .scale = static_cast<float>(attention.scale),
                        .causal = attention.causal,
                        .backward = attention.gradients.has_value(),
-                       .hasLengths = attention.mask || attention.documents};
+                       .hasLengths = attention.hidesByData()};
   if (frame[attention.firstQuery] != 0 && !alignEnds(attention, frame, shape)) return std::nullopt;
   if (!suitsCudnn(attention) || shape.batch == 0 || shape.heads == 0 || shape.queries < 2 || shape.keys < 2 ||
       (shape.window != 0 && shape.queries != shape.keys) || !headsPairEvenly(attention, frame) ||
@@ -200,7 +200,8 @@ Work AttentionPlanner::prepare(const plan::Call& call, const exec::Frame& frame,
   Launches before;
   Launches after;
   if (shape->hasLengths)
-    std::tie(before, after) = queue.kernels().prepareAttentionAround(attention, frame, arena, lengths);
+    std::tie(before, after) =
+        queue.kernels().collect(addAttentionAround, attention, frame, arena, lengths).splitFirst();
   const std::vector<std::span<std::byte>> unseen = unseenGradients(attention, frame, *shape, arena);
   return [=](cudaStream_t stream, bool overlap) {
     for (const std::span<std::byte> bytes : unseen)

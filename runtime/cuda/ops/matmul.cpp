@@ -1,11 +1,14 @@
-// Turns matmuls into work for cuBLASLt.
+// Turns matmuls into work for cuBLASLt or for Plait's own kernels, which may take the next instruction as an epilogue.
 #include <algorithm>
 #include <cstring>
 #include <map>
 
 #include "runtime/cuda/gpu_context.h"
 #include "runtime/cuda/kernels/disk_cache.h"
+#include "runtime/cuda/kernels/hopper_matmul.h"
 #include "runtime/cuda/matmul/cublas.h"
+#include "runtime/cuda/matmul/race.h"
+#include "runtime/cuda/matmul/stand_in.h"
 #include "runtime/cuda/matmul/tuner.h"
 #include "runtime/cuda/status.h"
 
@@ -15,30 +18,21 @@ namespace {
 /// Below this, any kernel takes as long as its launch.
 constexpr double kMinFlopsToTune = 1e6;
 
-std::optional<Algorithm> tunedAlgorithm(CublasGemm& gemm, const std::string& gpuName, Queue& queue) {
-  const DiskCache cache;
-  const std::string key =
-      "cuBLASLt " + std::to_string(cublasLtGetVersion()) + " on " + gpuName + ": " + gemm.shape().key();
-  if (const auto stored = cache.read(key); stored && stored->size() == sizeof(Algorithm)) {
-    Algorithm algorithm;
-    std::memcpy(&algorithm, stored->data(), sizeof algorithm);
-    const bool valid = algorithm.ownVariant < 0 ? gemm.accepts(algorithm)
-                                                : algorithm.ownVariant < kGemmVariants && isSmallGemm(gemm.shape());
-    if (valid) return algorithm;
-  }
-  const std::optional<Algorithm> fastest = fastestAlgorithm(gemm, queue);
-  if (fastest) cache.write(key, {reinterpret_cast<const char*>(&*fastest), sizeof(Algorithm)});
-  return fastest;
-}
+/// Without timing, an epilogue is taken to repay tiles that leave this little of the GPU idle.
+constexpr double kMinUtilization = 0.8;
 
 class MatmulPlanner final : public LibraryOp {
  public:
   explicit MatmulPlanner(const GpuContext& gpuContext)
-      : precision_(gpuContext.plan.precision), gpuName_(gpuContext.properties.name) {}
+      : plan_(gpuContext.plan),
+        kernels_(gpuContext.matmuls),
+        cacheKey_("cuBLASLt " + std::to_string(cublasLtGetVersion()) + " on " + gpuContext.properties.name) {}
 
   /// With `tune`, a shape that the disk cache does not know has its candidates timed. A shape keeps its first kernel,
   /// so devices that compute the same thing get the same bits.
   Work prepare(const plan::Call& call, const exec::Frame& frame, std::byte* arena, Queue& queue, bool tune) override;
+  Work prepareWithEpilogue(const plan::Call& call, const plan::Kernel& next, const exec::Frame& frame, std::byte* arena,
+                           Queue& queue, bool tune) override;
 
  private:
   struct Choice {
@@ -47,14 +41,102 @@ class MatmulPlanner final : public LibraryOp {
   };
 
   const std::shared_ptr<Choice>& choose(const GemmShape& shape, Queue& queue, bool tune);
+  bool mayUseHopper(const GemmShape& shape, Queue& queue) const;
+  std::optional<Algorithm> tunedAlgorithm(CublasGemm& gemm, Queue& queue) const;
+  /// Empty if the Hopper matmul cannot do both.
+  Work fuse(const plan::Call& call, const plan::Kernel& next, const exec::Frame& frame, std::byte* arena, Queue& queue);
+  /// Nothing if there is no room to time it.
+  std::optional<bool> fusingIsFaster(const plan::Call& call, const plan::Kernel& next, const exec::Frame& frame,
+                                     Queue& queue);
   Work prepareGemm(const Gemm& whole, std::byte* arena, Queue& queue, bool tune);
   Work prepareEmptySum(Gemm gemm, std::byte* arena, Queue& queue);
 
-  plan::Precision precision_;
-  std::string gpuName_;
+  const plan::Plan& plan_;
+  MatmulKernels kernels_;
+  std::string cacheKey_;
   CublasHandle handle_;
   std::map<GemmShape, std::shared_ptr<Choice>> choices_;
+  /// For the shapes that were timed, by epilogue.
+  std::map<std::pair<GemmShape, const plan::CudaKernel*>, bool> fuses_;
 };
+
+bool MatmulPlanner::mayUseHopper(const GemmShape& shape, Queue& queue) const {
+  const bool wanted =
+      kernels_ == MatmulKernels::Own || (kernels_ == MatmulKernels::Fastest && shape.flops() >= kMinHopperFlops);
+  return wanted && queue.kernels().gpu().isHopper() && HopperMatmul::of(shape, {});
+}
+
+std::optional<Algorithm> MatmulPlanner::tunedAlgorithm(CublasGemm& gemm, Queue& queue) const {
+  const DiskCache cache;
+  const bool withHopper = mayUseHopper(gemm.shape(), queue);
+  const std::string key = cacheKey_ + (withHopper ? " or the Hopper matmul: " : ": ") + gemm.shape().key();
+  if (const auto stored = cache.read(key); stored && stored->size() == sizeof(Algorithm)) {
+    Algorithm algorithm;
+    std::memcpy(&algorithm, stored->data(), sizeof algorithm);
+    const int64_t own = algorithm.ownVariant;
+    if (own < 0               ? gemm.accepts(algorithm)
+        : own < kGemmVariants ? isSmallGemm(gemm.shape())
+                              : own == kHopperVariant && withHopper)
+      return algorithm;
+  }
+  const std::optional<Algorithm> fastest = fastestAlgorithm(gemm, queue, withHopper);
+  if (fastest) cache.write(key, {reinterpret_cast<const char*>(&*fastest), sizeof(Algorithm)});
+  return fastest;
+}
+
+Work MatmulPlanner::fuse(const plan::Call& call, const plan::Kernel& next, const exec::Frame& frame, std::byte* arena,
+                         Queue& queue) {
+  const auto op = plan::Matmul::of(call);
+  const Gemm gemm = bindGemm(op, frame, plan_.precision, queue.multiprocessors());
+  const std::optional<Epilogue> epilogue = Epilogue::of(plan_, call, next, frame);
+  const auto matmul = HopperMatmul::of(gemm.shape, {arena + gemm.a, arena + gemm.b, arena + gemm.c, arena + gemm.bias});
+  // A single column counts as dense either way, and `bindGemm` may then have taken it for a row.
+  if (!epilogue || !matmul || matmul->n != frame[op.n] || matmul->n == 1) return {};
+  return asWork(queue.kernels().collect(
+      [&](LaunchList& list) { addHopperMatmul(list, *matmul, plan_, *epilogue, frame, arena); }));
+}
+
+std::optional<bool> MatmulPlanner::fusingIsFaster(const plan::Call& call, const plan::Kernel& next,
+                                                  const exec::Frame& frame, Queue& queue) {
+  std::array<plan::Operation, 2> moved{call, next};
+  const DeviceMemory arena = moveToStandIn(plan_, moved, frame, queue);
+  if (!arena) return std::nullopt;
+  const auto& matmul = std::get<plan::Call>(moved[0]);
+  const Work first = prepare(matmul, frame, arena.get(), queue, true);
+  const Launches second = queue.kernels().prepare(moved[1], frame, arena.get());
+  const Work apart = [&](cudaStream_t stream, bool overlap) {
+    first(stream, overlap);
+    second.enqueue(stream);
+  };
+  const Work fused = fuse(matmul, std::get<plan::Kernel>(moved[1]), frame, arena.get(), queue);
+  if (!fused) return false;
+  const std::vector<double> seconds = race(std::array{apart, fused}, queue);
+  return seconds[1] < seconds[0];
+}
+
+Work MatmulPlanner::prepareWithEpilogue(const plan::Call& call, const plan::Kernel& next, const exec::Frame& frame,
+                                        std::byte* arena, Queue& queue, bool tune) {
+  const GemmShape shape = bindGemm(plan::Matmul::of(call), frame, plan_.precision, queue.multiprocessors()).shape;
+  const std::optional<Epilogue> epilogue = Epilogue::of(plan_, call, next, frame);
+  if (!epilogue || !mayUseHopper(shape, queue)) return {};
+  if (kernels_ == MatmulKernels::Own) return fuse(call, next, frame, arena, queue);
+
+  const auto pair = std::pair(shape, epilogue->code);
+  if (tune && !fuses_.contains(pair)) {
+    const DiskCache cache;
+    const std::string key = cacheKey_ + ": " + shape.key() + " with " + epilogue->code->source;
+    if (const std::optional<std::string> stored = cache.read(key)) {
+      fuses_[pair] = *stored == "fused";
+    } else if (const std::optional<bool> faster = fusingIsFaster(call, next, frame, queue)) {
+      cache.write(key, (fuses_[pair] = *faster) ? "fused" : "apart");
+    }
+  }
+  const auto timed = fuses_.find(pair);
+  const bool fuses = timed != fuses_.end()
+                         ? timed->second
+                         : HopperMatmul::of(shape, {}).value().utilization(shape.multiprocessors) >= kMinUtilization;
+  return fuses ? fuse(call, next, frame, arena, queue) : Work();
+}
 
 const std::shared_ptr<MatmulPlanner::Choice>& MatmulPlanner::choose(const GemmShape& shape, Queue& queue, bool tune) {
   // Variable sizes bring new shapes without end. Work that is still in use keeps its own choices.
@@ -66,7 +148,8 @@ const std::shared_ptr<MatmulPlanner::Choice>& MatmulPlanner::choose(const GemmSh
   if (!handle_) handle_ = openCublas();
   CublasGemm gemm(handle_, shape);
   std::optional<Algorithm> algorithm;
-  if (tune && shape.flops() >= kMinFlopsToTune) algorithm = tunedAlgorithm(gemm, gpuName_, queue);
+  if (kernels_ == MatmulKernels::Own && mayUseHopper(shape, queue)) algorithm = {.ownVariant = kHopperVariant};
+  if (!algorithm && tune && shape.flops() >= kMinFlopsToTune) algorithm = tunedAlgorithm(gemm, queue);
   if (!algorithm) algorithm = gemm.candidates(1).front();
   choice = std::make_shared<Choice>(Choice{std::move(gemm), *algorithm});
   return choice;
@@ -74,7 +157,7 @@ const std::shared_ptr<MatmulPlanner::Choice>& MatmulPlanner::choose(const GemmSh
 
 Work MatmulPlanner::prepare(const plan::Call& call, const exec::Frame& frame, std::byte* arena, Queue& queue,
                             bool tune) {
-  const Gemm whole = bindGemm(plan::Matmul::of(call), frame, precision_, queue.multiprocessors());
+  const Gemm whole = bindGemm(plan::Matmul::of(call), frame, plan_.precision, queue.multiprocessors());
   if (whole.shape.batch == 0 || whole.shape.m == 0 || whole.shape.n == 0) return {};
   if (whole.shape.k == 0 && whole.shape.accumulate) return {};
   std::vector<Work> works;

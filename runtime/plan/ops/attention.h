@@ -123,6 +123,8 @@ struct Attention {
   /// A probability is dropped if its `dropoutBits` are below this, and is else multiplied by `keptScale`.
   uint32_t droppedBelow() const { return static_cast<uint32_t>(std::min(dropout * 0x1p32, 0x1p32 - 1)); }
   float keptScale() const { return dropout == 1 ? 0 : static_cast<float>(1 / (1 - dropout)); }
+  /// Whether its inputs, and not only positions, say which keys a query sees.
+  bool hidesByData() const { return mask || documents; }
 
   static void check(const Call& call) {
     const auto has = [&](std::string_view operand) { return call.find(operand) != nullptr; };

@@ -2,7 +2,7 @@
 //
 // In each matrix the stride of one of the last two axes is `Extent::One`, and the other is at least the extent of that
 // axis unless its own extent is below 2. A matmul that accumulates into bf16 may be rounded to bf16 before it is added,
-// as cuBLAS does.
+// as cuBLAS does. runtime/plan/epilogue.h explains the other attributes.
 #pragma once
 
 #include <optional>
@@ -97,7 +97,7 @@ inline std::vector<OpSchema> matmul() {
                   {"b", Narrow, Layout::Strided, {"batch", "k", "n"}},
                   {.name = "bias", .type = Accumulator, .axes = {"n"}, .optional = true}},
        .results = {{"c", Accumulator, Layout::Strided, {"batch", "m", "n"}}},
-       .attributes = {{"relu"}},
+       .attributes = {{"relu"}, {"epilogue"}, {"temporary"}, {"epilogue_kernel"}},
        .accumulates = true,
        .check = [](const Call& call) { Matmul::of(call).check(); },
        .checkSizes = [](const Call& call, const ExtentValues& values) { Matmul::of(call).checkSizes(values); },

@@ -1,6 +1,7 @@
 plait_test(backend_test
-  SOURCES attention_test.cpp backend_test.cpp devices_test.cpp kernel_builder.cpp layers_test.cpp memory_model.cpp
-          operations_test.cpp positions_test.cpp programs_test.cpp reference.cpp reference_program.cpp rig.cpp
+  SOURCES attention_test.cpp backend_test.cpp devices_test.cpp hopper_matmul_test.cpp kernel_builder.cpp layers_test.cpp
+          memory_model.cpp operations_test.cpp positions_test.cpp programs_test.cpp reference.cpp reference_program.cpp
+          rig.cpp
   DEPENDS plait_bind plait_codegen_cuda plait_cpu plait_emulator plait_exec)
 # These run for longer than they take to optimise.
 set_source_files_properties(backend_test.cpp memory_model.cpp reference.cpp reference_program.cpp rig.cpp

@@ -115,6 +115,7 @@ Session BackendTest::open(Rig& rig, int32_t threads) {
       .devices = std::vector<int32_t>(rig.plan.deviceCount), .shareGpus = true, .threads = threads};
   std::iota(options.devices.begin(), options.devices.end(), 0);
   options.stressSeed = GetParam() == Target::Stress ? threads : 0;
+  options.matmuls = rig.matmuls;
   Session session;
   if (GetParam() == Target::Cuda) {
     if (const char* parts = std::getenv("PLAIT_TEST_PARTITIONS")) options.partitionsPerGpu = std::stoi(parts);

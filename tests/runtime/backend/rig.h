@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "plait/executor.h"
 #include "runtime/plan/plan.h"
 #include "tests/runtime/backend/memory_model.h"
 
@@ -104,6 +105,7 @@ class Rig {
 
   plan::Plan plan;
   std::vector<int64_t> sizes;
+  MatmulKernels matmuls = MatmulKernels::Fastest;
 
  private:
   plan::Extent combine(plan::ExtentNode::Kind kind, plan::Extent lhs, plan::Extent rhs, int64_t upperBound);

@@ -9,7 +9,7 @@ using Count = long long;
 enum class Stored : Count { F32, BF16, I64, I32, Bool };
 
 constexpr int kAttentionTile = 64;  ///< Positions.
-constexpr int kSurveyThreads = 256;
+constexpr int kSurveyThreads = 1024;
 constexpr int kPlainTileThreads = 256;
 constexpr int kPlainTilePad = 4;  ///< After each row of a tile in shared memory, against bank conflicts.
 constexpr int kTensorTileThreads = 128;
@@ -49,6 +49,7 @@ struct AttentionArguments {
   TileSummary *queryTiles, *keyTiles;  ///< [batch, tiles].
   /// [batch]: the part of each sample that cuDNN computes. It is 1 query and 1 key where cuDNN cannot.
   int *libraryQueries, *libraryKeys;
+  Count places;  ///< The tiles of results, over which the blocks take turns.
 };
 
 constexpr int kSortThreads = 512;

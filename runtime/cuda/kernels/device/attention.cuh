@@ -23,8 +23,8 @@ DEVICE u32 dropoutBits(i64 seed, i64 key) {
 /// Which tile of positions, head, sample and slice of features a block writes.
 struct TilePlace : Positions {
   /// Causal work grows along the queries, and a GPU ends sooner if the long blocks start first: hence `backwards`.
-  DEVICE TilePlace(const AttentionArguments& a, i64 positions, i64 heads, int sliceSize, bool backwards) {
-    i64 rest = blockIdx.x;
+  DEVICE TilePlace(const AttentionArguments& a, i64 place, i64 positions, i64 heads, int sliceSize, bool backwards) {
+    i64 rest = place;
     feature = takeDigit(rest, (greatest(a.headSize, a.valueSize) + sliceSize - 1) / sliceSize) * sliceSize;
     const i64 tile = takeDigit(rest, tilesOf(positions));
     first = (backwards ? tilesOf(positions) - 1 - tile : tile) * kAttentionTile;
@@ -166,11 +166,10 @@ DEVICE void scaleRow(Features& features, int row, float factor) {
 }
 
 template <class Tiles, unsigned kOptions>
-DEVICE void attend(const AttentionArguments& a) {
+DEVICE void attend(const AttentionArguments& a, i64 place) {
   using T = typename Tiles::Element;
   using Own = Pairs<Tiles, kOptions, false>;
-  followPreviousKernel();
-  const TilePlace at(a, a.queries, a.heads, Tiles::kSlice, true);
+  const TilePlace at(a, place, a.queries, a.heads, Tiles::kSlice, true);
   if (libraryTakes(a, at.sample)) return;
   Tiles tiles;
   tiles.template keep<0>(at.of<T>(a.q, a.headSize));
@@ -235,11 +234,10 @@ DEVICE float deltaOf(const AttentionArguments& a, const Positions& query) {
 
 /// Also writes the bias's gradient, and the deltas and corrections that `keyGradients` reads.
 template <class Tiles, unsigned kOptions>
-DEVICE void queryGradients(const AttentionArguments& a) {
+DEVICE void queryGradients(const AttentionArguments& a, i64 place) {
   using T = typename Tiles::Element;
   using Own = Pairs<Tiles, kOptions, false>;
-  followPreviousKernel();
-  const TilePlace at(a, a.queries, a.heads, Tiles::kSlice, true);
+  const TilePlace at(a, place, a.queries, a.heads, Tiles::kSlice, true);
   if (libraryTakes(a, at.sample)) return;
   Tiles tiles;
   tiles.template keep<0>(at.of<T>(a.q, a.headSize));
@@ -302,11 +300,10 @@ DEVICE void clearPaddedKeys(const AttentionArguments& a, TilePlace at) {
 }
 
 template <class Tiles, unsigned kOptions>
-DEVICE void keyGradients(const AttentionArguments& a) {
+DEVICE void keyGradients(const AttentionArguments& a, i64 place) {
   using T = typename Tiles::Element;
   using Own = Pairs<Tiles, kOptions, true>;
-  followPreviousKernel();
-  const TilePlace at(a, a.keys, a.kvHeads, Tiles::kSlice, false);
+  const TilePlace at(a, place, a.keys, a.kvHeads, Tiles::kSlice, false);
   if (libraryTakes(a, at.sample)) return clearPaddedKeys<Tiles>(a, at);
   Tiles tiles;
   tiles.template keep<0>(at.of<T>(a.k, a.headSize));
@@ -345,6 +342,17 @@ DEVICE void keyGradients(const AttentionArguments& a) {
   for (int k = 0; k < Own::kKeys; ++k) scaleRow(dk, k, a.scale);
   Tiles::write(dk, at.of<T>(a.dk, a.headSize), at.feature);
   Tiles::write(dv, at.of<T>(a.dv, a.valueSize), at.feature);
+}
+
+/// The kernel for one of the three functions above.
+template <void (&kWork)(const AttentionArguments&, i64)>
+DEVICE void attentionTiles(const AttentionArguments& a) {
+  followPreviousKernel();
+#pragma unroll 1
+  for (i64 place = blockIdx.x; place < a.places; place += gridDim.x) {
+    kWork(a, place);
+    syncBlock();
+  }
 }
 
 }  // namespace plait::cuda::device

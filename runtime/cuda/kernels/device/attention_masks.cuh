@@ -94,8 +94,9 @@ DEVICE void surveyMasks(const AttentionArguments& a) {
   all = all.overWarp();
   if (lane == 0) ofWarps[warp] = all;
   syncBlock();
-  if (threadIdx.x > 0) return;
-  for (int other = 1; other < kWarps; ++other) all.join(ofWarps[other]);
+  if (warp > 0) return;
+  all = ofWarps[lane % kWarps].overWarp();
+  if (lane > 0) return;
   // cuDNN takes one document whose padding is at its end, as long as the last query's window still reaches a key.
   const bool takes = all.highest == ~all.notLowest && all.keyEnd > 0 && ~all.notFirstHidden >= all.keyEnd &&
                      a.queries - 1 - a.before < all.keyEnd;

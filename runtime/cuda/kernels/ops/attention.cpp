@@ -32,7 +32,8 @@ TiledKernel tiledKernel(const AttentionVariant& variant, AttentionPass pass) {
   constexpr const char* kFunctions[] = {"attend", "queryGradients", "keyGradients"};
   const auto kernel = [&](const std::string& tiles, int64_t slice, int64_t threads, int64_t sharedBytes,
                           int64_t resident) {
-    const std::string function = fmt::format("{}<{}, {}>", kFunctions[static_cast<int>(pass)], tiles, variant.options);
+    const std::string function =
+        fmt::format("attentionTiles<{}<{}, {}>>", kFunctions[static_cast<int>(pass)], tiles, variant.options);
     return TiledKernel{handWritten("attention.cuh", function, "AttentionArguments", threads, sharedBytes, resident),
                        ceilDiv(variant.size, slice)};
   };
@@ -139,7 +140,7 @@ bool rowsAreAligned(const device::AttentionArguments& a) {
 
 std::vector<KernelCode> likelyAttentionKernels(const plan::Call& call, const plan::ExtentTable& extents) {
   const auto attention = plan::Attention::of(call);
-  const bool surveyed = attention.mask || attention.documents;
+  const bool surveyed = attention.hidesByData();
   const bool fixedLengths = extents.asConstant(attention.queries) && extents.asConstant(attention.keys);
   if (suitsCudnn(attention) && !surveyed && fixedLengths) return {};
   std::vector<KernelCode> kernels = attentionKernels(variantOf(attention, true), attention.gradients.has_value());
@@ -179,7 +180,7 @@ void addAttentionAround(LaunchList& list, const plan::Attention& attention, cons
   device::AttentionArguments a = argumentsOf(attention, frame, arena);
   a.libraryQueries = lengths.queries;
   a.libraryKeys = lengths.keys;
-  const bool surveyed = attention.mask || attention.documents;
+  const bool surveyed = attention.hidesByData();
   const int64_t queryTiles = surveyed ? a.batch * ceilDiv(a.queries, kAttentionTile) : 0;
   const int64_t keyTiles = surveyed ? a.batch * ceilDiv(a.keys, kAttentionTile) : 0;
   const int64_t rows = attention.gradients ? a.batch * a.heads * a.queries : 0;
@@ -197,7 +198,15 @@ void addAttentionAround(LaunchList& list, const plan::Attention& attention, cons
     const TiledKernel kernel = tiledKernel(variant, pass);
     const bool ofKeys = pass == AttentionPass::KeyGradients;
     const int64_t tiles = (ofKeys ? a.kvHeads : a.heads) * ceilDiv(ofKeys ? a.keys : a.queries, kAttentionTile);
-    list.launchWith(kernel.code, a.batch * tiles * kernel.slices, a);
+    a.places = a.batch * tiles * kernel.slices;
+    int64_t blocks = a.places;
+    if (lengths.queries != nullptr) {
+      // Most often cuDNN leaves nothing to do, and few blocks find that out sooner. An odd number of them deals each
+      // both early and late tiles.
+      const int64_t resident = list.multiprocessors() * list.gpu().function(kernel.code).blocksPerMultiprocessor;
+      blocks = std::min(blocks, std::max<int64_t>(resident - 2, 0) | 1);
+    }
+    list.launchWith(kernel.code, blocks, a);
   }
 }
 

@@ -6,6 +6,7 @@
 #include <limits>
 
 #include "runtime/cuda/kernels/device/arguments.cuh"
+#include "runtime/cuda/kernels/hopper_matmul.h"
 #include "runtime/cuda/kernels/operations.h"
 #include "support/rounding.h"
 
@@ -42,7 +43,11 @@ std::vector<KernelCode> likelyGemmKernels(const plan::Call& call, const plan::Ex
 }  // namespace
 
 namespace ops {
-std::vector<KernelOp> matmul() { return {{"matmul", nullptr, likelyGemmKernels, gemmKernels()}}; }
+std::vector<KernelOp> matmul() {
+  const std::vector forHopper{hopperKernel({.bias = true}),
+                              hopperKernel({.turnedA = true, .turnedB = true, .floats = true})};
+  return {{"matmul", nullptr, likelyGemmKernels, joined({gemmKernels(), forHopper})}};
+}
 }  // namespace ops
 
 bool isSmallGemm(const GemmShape& shape) {

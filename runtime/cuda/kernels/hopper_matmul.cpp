@@ -1,0 +1,231 @@
+#include "runtime/cuda/kernels/hopper_matmul.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cstring>
+#include <limits>
+
+#include "runtime/cuda/kernels/generated.h"
+#include "runtime/plan/access.h"
+#include "runtime/plan/epilogue.h"
+
+namespace plait::cuda {
+namespace {
+
+using hopper::Grouping;
+using hopper::kCluster;
+
+static_assert(hopper::kTileColumns == plan::kEpilogueTileColumns);
+
+/// The tiles that cover the result, in pairs. For grouped rows, at most.
+int64_t clustersOfWork(const HopperMatmul& matmul) {
+  const bool sideBySide = matmul.variant.grouping == Grouping::Rows;
+  const int64_t down = ceilDiv(matmul.m, int64_t{hopper::kTileRows} * (sideBySide ? 1 : kCluster));
+  const int64_t across = ceilDiv(matmul.n, int64_t{hopper::kTileColumns} * (sideBySide ? kCluster : 1));
+  return (sideBySide ? down + matmul.groups - 1 : down * matmul.groups) * across;
+}
+
+hopper::Product productOf(Gpu& gpu, const HopperMatmul& matmul) {
+  const auto describe = [&](const HopperMatmul::Matrix& matrix, bool turned, int64_t extent, int64_t groups) {
+    return gpu.describeBoxes({.data = matrix.data,
+                              .shape = {turned ? extent : matmul.k, turned ? matmul.k : extent, groups},
+                              .strides = {matrix.pitch, groups > 1 ? matrix.groupStride : matrix.pitch}});
+  };
+  const HopperVariant& variant = matmul.variant;
+  const int64_t width = variant.floats ? 4 : 2;
+  const int64_t results = variant.grouping == Grouping::Sum ? matmul.groups : 1;
+  return {
+      .a = describe(matmul.a, variant.turnedA, matmul.m, 1),
+      .b = describe(matmul.b, variant.turnedB, matmul.n, variant.grouping == Grouping::Rows ? matmul.groups : 1),
+      .cBoxes = gpu.describeBoxes({.data = matmul.c.data,
+                                   .floats = variant.floats,
+                                   .shape = {matmul.n, matmul.m, results},
+                                   .strides = {matmul.c.pitch, results > 1 ? matmul.c.groupStride : matmul.c.pitch}}),
+      .c = static_cast<char*>(const_cast<void*>(matmul.c.data)),
+      .bias = static_cast<const uint16_t*>(matmul.bias),
+      .groupEnds = static_cast<const long long*>(matmul.groupEnds),
+      .cPitchBytes = matmul.c.pitch * width,
+      .cGroupBytes = matmul.c.groupStride * width,
+      .m = static_cast<int>(matmul.m),
+      .k = static_cast<int>(matmul.k),
+      .groups = static_cast<int>(matmul.groups),
+      .n = static_cast<int>(matmul.n),
+      .relu = matmul.relu ? 1 : 0,
+      .accumulate = matmul.accumulate ? 1 : 0};
+}
+
+void launchHopper(LaunchList& list, const KernelCode& code, const HopperMatmul& matmul, const hopper::Product& product,
+                  std::span<const int64_t> epilogue) {
+  // Even an empty struct of arguments takes room.
+  std::vector<std::byte> argument(
+      roundUp(sizeof product + std::max<int64_t>(epilogue.size_bytes(), 1), alignof(hopper::Product)));
+  std::memcpy(argument.data(), &product, sizeof product);
+  std::ranges::copy(std::as_bytes(epilogue), argument.begin() + sizeof product);
+  const int64_t work = clustersOfWork(matmul);
+  const int64_t clusters = std::min(work, std::max<int64_t>(list.multiprocessors() / kCluster, 1));
+  list.launch(code, clusters * kCluster, argument, kCluster);
+}
+
+/// Whether the view visits a slice of the product row by row, as the generated epilogue takes for granted.
+bool visitsSlice(const plan::View& view, std::span<const plan::Extent> shape, const plan::Operand& product, int slice,
+                 int64_t slices, const exec::Frame& frame) {
+  const int64_t rows = frame[product.shape.rbegin()[1]];
+  const int64_t columns = frame[product.shape.back()] / slices;
+  const int64_t pitch = frame[product.view.strides.rbegin()[1]];
+  const int64_t start = frame.offset(product.view.address) + slice * columns * byteWidth(product.dtype());
+  if (slice < 0 || slice >= slices || view.address.dtype != product.dtype() || frame.offset(view.address) != start ||
+      frame[view.strides.back()] != 1)
+    return false;
+  if (shape.size() == 1) return slices == 1 && pitch == columns && frame[shape[0]] == rows * columns;
+  int64_t visited = 1;
+  for (size_t axis = shape.size() - 1; axis-- > 0; visited *= frame[shape[axis]]) {
+    if (frame[shape[axis]] != 1 && frame[view.strides[axis]] != visited * pitch) return false;
+  }
+  return visited == rows && frame[shape.back()] == columns;
+}
+
+const plan::CudaKernel* epilogueCodeOf(const plan::Plan& plan, const plan::Call& matmul) {
+  const auto index = matmul.attribute<int64_t>("epilogue_kernel", -1);
+  return index >= 0 && index < std::ssize(plan.cudaKernels) ? &plan.cudaKernels[index] : nullptr;
+}
+
+}  // namespace
+
+std::optional<HopperVariant> HopperVariant::of(const plan::Call& call, Grouping grouping) {
+  const auto lastIsDense = [&](const char* operand) { return call[operand].view.strides.back() == plan::Extent::One; };
+  if (call["a"].dtype() != DType::BF16 || !lastIsDense("c")) return std::nullopt;
+  return HopperVariant{.turnedA = !lastIsDense("a"),
+                       .turnedB = lastIsDense("b"),
+                       .floats = call["c"].dtype() == DType::F32,
+                       .bias = call.find("bias") != nullptr || call.flag("relu"),
+                       .grouping = grouping};
+}
+
+std::optional<HopperMatmul> HopperMatmul::of(const GemmShape& shape, const GemmPointers& pointers) {
+  // In cuBLAS's column-major terms, everything is transposed.
+  const bool hasBias = shape.biasAlignment != 0;
+  const HopperMatmul matmul{.variant = {.turnedA = shape.b.transposed,
+                                        .turnedB = !shape.a.transposed,
+                                        .floats = shape.outputType == DType::F32,
+                                        .bias = hasBias || shape.relu},
+                            .m = shape.n,
+                            .n = shape.m,
+                            .k = shape.k,
+                            .a = {pointers.b, shape.b.pitch},
+                            .b = {pointers.a, shape.a.pitch},
+                            .c = {pointers.c, shape.c.pitch},
+                            .bias = hasBias ? pointers.bias : nullptr,
+                            .relu = shape.relu,
+                            .accumulate = shape.accumulate};
+  const bool aligned = std::min({shape.a.alignment, shape.b.alignment, shape.c.alignment}) >= 16 &&
+                       (!hasBias || shape.biasAlignment >= 4);
+  const bool suits = shape.batch == 1 && shape.inputType == DType::BF16 && !shape.c.transposed && aligned;
+  return suits && matmul.fits() ? std::optional(matmul) : std::nullopt;
+}
+
+bool HopperMatmul::fits() const {
+  const auto aligned = [](const Matrix& matrix, int64_t width) {
+    return (reinterpret_cast<uintptr_t>(matrix.data) | (matrix.pitch | matrix.groupStride) * width) % 16 == 0;
+  };
+  // The kernel counts rows, columns and tiles in 32 bits, and its tiles overhang.
+  constexpr int64_t kMaxCount = std::numeric_limits<int32_t>::max() / 2;
+  const auto [least, most] = std::minmax({m, n, k, groups});
+  return least > 0 && most <= kMaxCount && groups <= hopper::kMaxGroups && clustersOfWork(*this) <= kMaxCount / 16 &&
+         aligned(a, 2) && aligned(b, 2) && aligned(c, variant.floats ? 4 : 2) &&
+         (variant.floats ? !variant.bias : !accumulate);
+}
+
+double HopperMatmul::utilization(int64_t multiprocessors) const {
+  const int64_t clusters = std::max<int64_t>(multiprocessors / kCluster, 1);
+  const int64_t tiles = roundUp(clustersOfWork(*this), clusters) * kCluster;
+  return static_cast<double>(m * n) / static_cast<double>(tiles * hopper::kTileRows * hopper::kTileColumns);
+}
+
+std::optional<Epilogue> Epilogue::of(const plan::Plan& plan, const plan::Call& matmul, const plan::Kernel& kernel,
+                                     const exec::Frame& frame) {
+  const plan::CudaKernel* code = epilogueCodeOf(plan, matmul);
+  if (code == nullptr || kernel.parts.size() != 1 || code->launch.columnsPerBlock <= 0) return std::nullopt;
+  const plan::Program& program = plan.programs[kernel.program];
+  const plan::KernelPart& part = kernel.parts.front();
+  const plan::Operand& product = matmul["c"];
+  const int64_t slices = plan::kEpilogueTileColumns / code->launch.columnsPerBlock;
+  const bool wholeVectors = frame[product.shape.back()] % (8 * slices) == 0;
+  if (!plan::suitsEpilogue(program) || (!wholeVectors && (slices != 1 || program.rank == 1))) return std::nullopt;
+
+  const std::vector<plan::Access> ofMatmul = plan::accessesOf(plan, matmul);
+  const std::vector<plan::Access> ofKernel = plan::accessesOf(plan, kernel);
+  const bool isTemporary = matmul.flag("temporary");
+  const auto slotStart = [&](const plan::Access& access) { return frame.offset({.slot = access.address.slot}); };
+  for (int32_t operand = 0; operand < std::ssize(part.operands); ++operand) {
+    const plan::Access& own = ofKernel[operand];
+    const auto visits = [&](int slice) {
+      return visitsSlice(part.operands[operand], part.shape, product, slice, slices, frame);
+    };
+    if (const int slice = plan::sliceReadBy(program, part, operand, product.view.address); slice >= 0) {
+      if (!visits(slice)) return std::nullopt;
+      continue;
+    }
+    if (own.writes && isTemporary && (visits(0) || visits(1))) continue;  // In place.
+    const auto conflicts = [&](const plan::Access& other) {
+      return (own.writes || other.writes) &&
+             plan::mayOverlap(plan::footprintOf(own, frame.values()), plan::footprintOf(other, frame.values()),
+                              slotStart(other) - slotStart(own));
+    };
+    if (std::ranges::any_of(ofMatmul, conflicts)) return std::nullopt;
+  }
+  return Epilogue{&kernel, code, !isTemporary};
+}
+
+KernelCode hopperKernel(const HopperVariant& variant, const plan::CudaKernel* epilogue, std::string_view prelude) {
+  constexpr const char* kName = "plait_hopperMatmul";
+  std::string source = fmt::format(
+      R"(#if __CUDA_ARCH__ == 900
+{}#include <hopper_matmul.cuh>
+namespace hopper = ::plait::cuda::hopper;
+using Variant = hopper::Variant<{}, {}, {}, {}, hopper::Grouping({}), {}>;
+extern "C" __global__ void __launch_bounds__({}, 1) {}(const __grid_constant__ hopper::Parameters<Variant> all) {{
+  hopper::matmul(all);
+}}
+#endif
+)",
+      epilogue != nullptr ? epilogue->source : "", variant.turnedA, variant.turnedB, variant.floats, variant.bias,
+      static_cast<int>(variant.grouping), epilogue != nullptr ? "Epilogue" : "hopper::NoEpilogue", hopper::kThreads,
+      kName);
+  return {std::move(source), kName, hopper::kThreads, hopper::kSharedBytes, prelude};
+}
+
+std::vector<KernelCode> likelyHopperKernels(const plan::Plan& plan, const plan::Call& call) {
+  if (call.op != "matmul") return {};
+  const std::optional<HopperVariant> variant = HopperVariant::of(call);
+  const auto bound = [&](plan::Extent extent) { return static_cast<double>(plan.extents[extent].upperBound); };
+  const auto matmul = plan::Matmul::of(call);
+  if (!variant || bound(matmul.batch) > 1 || 2 * bound(matmul.m) * bound(matmul.n) * bound(matmul.k) < kMinHopperFlops)
+    return {};
+  std::vector kernels{hopperKernel(*variant)};
+  if (const plan::CudaKernel* epilogue = epilogueCodeOf(plan, call))
+    kernels.push_back(hopperKernel(*variant, epilogue, plan.cudaPrelude));
+  return kernels;
+}
+
+void addHopperMatmul(LaunchList& list, const HopperMatmul& matmul) {
+  launchHopper(list, hopperKernel(matmul.variant), matmul, productOf(list.gpu(), matmul), {});
+}
+
+void addHopperMatmul(LaunchList& list, const HopperMatmul& matmul, const plan::Plan& plan, const Epilogue& epilogue,
+                     const exec::Frame& frame, std::byte* arena) {
+  const plan::CudaLaunch& launch = epilogue.code->launch;
+  hopper::Product product = productOf(list.gpu(), matmul);
+  product.n /= static_cast<int>(plan::kEpilogueTileColumns / launch.columnsPerBlock);
+  if (!epilogue.keepsProduct) product.c = nullptr;
+  const int64_t teams = ceilDiv(matmul.m, hopper::kTileRows);
+  std::byte* records = list.scratch(teams * ceilDiv(product.n, launch.columnsPerBlock) * launch.recordBytes);
+  product.records = reinterpret_cast<char*>(records);
+  const std::vector<int64_t> words =
+      argumentsOf(*epilogue.kernel, launch, frame, arena, {.records = records, .teams = teams});
+  const KernelCode code = hopperKernel(matmul.variant, epilogue.code, plan.cudaPrelude);
+  launchHopper(list, code, matmul, product, words);
+  addFinish(list, code, launch, product.n, words);
+}
+
+}  // namespace plait::cuda

@@ -1,0 +1,77 @@
+// Launches of Plait's own matmul for compute capability 9.0 (device/hopper_matmul.cuh).
+#pragma once
+
+#include <optional>
+
+#include "runtime/cuda/kernels/device/hopper_arguments.cuh"
+#include "runtime/cuda/kernels/launch_list.h"
+#include "runtime/cuda/matmul/gemm.h"
+#include "runtime/plan/plan.h"
+
+namespace plait::cuda {
+
+/// What the kernel's code depends on, besides an epilogue.
+struct HopperVariant {
+  bool turnedA = false;  ///< Its dense axis is not the summed one.
+  bool turnedB = false;
+  bool floats = false;  ///< c is f32, and else bf16.
+  bool bias = false;    ///< There is a bias or `relu`.
+  hopper::Grouping grouping = hopper::Grouping::None;
+
+  /// For a call whose operands `a`, `b` and `c` end with a matrix's two axes. Nothing if the kernel will not take it.
+  static std::optional<HopperVariant> of(const plan::Call& call, hopper::Grouping grouping = hopper::Grouping::None);
+};
+
+/// c[m, n] = a[m, k] b[k, n] + bias[n] with dense rows in c, or a grouped form of it. Strides count elements.
+struct HopperMatmul {
+  struct Matrix {
+    const void* data = nullptr;
+    int64_t pitch = 0;
+    int64_t groupStride = 0;
+  };
+  HopperVariant variant;
+  int64_t m = 0;
+  int64_t n = 0;
+  int64_t k = 0;
+  Matrix a;
+  Matrix b;
+  Matrix c;
+  const void* bias = nullptr;
+  bool relu = false;
+  bool accumulate = false;
+  int64_t groups = 1;
+  const void* groupEnds = nullptr;  ///< An i64 for each.
+
+  /// Nothing unless it is one bf16 matmul that `fits`.
+  static std::optional<HopperMatmul> of(const GemmShape& shape, const GemmPointers& pointers);
+  /// Whether the kernel can do it: the copy engine needs rows that start at multiples of 16 bytes.
+  bool fits() const;
+  /// The share of the multiprocessors' time that goes to elements of the result.
+  double utilization(int64_t multiprocessors) const;
+};
+
+/// A kernel that follows a matmul, and its form as an epilogue (runtime/plan/epilogue.h).
+struct Epilogue {
+  const plan::Kernel* kernel = nullptr;
+  const plan::CudaKernel* code = nullptr;
+  bool keepsProduct = true;
+
+  /// Nothing unless `matmul` announces it, and one launch does what the two instructions do in this frame.
+  static std::optional<Epilogue> of(const plan::Plan& plan, const plan::Call& matmul, const plan::Kernel& kernel,
+                                    const exec::Frame& frame);
+};
+
+/// On other GPUs it compiles to nothing.
+KernelCode hopperKernel(const HopperVariant& variant, const plan::CudaKernel* epilogue = nullptr,
+                        std::string_view prelude = {});
+/// What a call will need if it is large enough to be timed, with its epilogue too.
+std::vector<KernelCode> likelyHopperKernels(const plan::Plan& plan, const plan::Call& call);
+
+/// Below this, cuBLASLt's smaller tiles are faster, and the kernel is not worth compiling.
+constexpr double kMinHopperFlops = 4e9;
+
+void addHopperMatmul(LaunchList& list, const HopperMatmul& matmul);
+void addHopperMatmul(LaunchList& list, const HopperMatmul& matmul, const plan::Plan& plan, const Epilogue& epilogue,
+                     const exec::Frame& frame, std::byte* arena);
+
+}  // namespace plait::cuda
