@@ -52,6 +52,10 @@ bool suitsCudnn(const plan::Attention& attention);
 struct LibraryLengths {
   int32_t* queries = nullptr;
   int32_t* keys = nullptr;
+  // The keys that cuDNN gets, and whether it puts the last query at the last of them.
+  int64_t firstKey = 0;
+  int64_t keyEnd = 0;
+  bool endsAligned = false;
 };
 /// For attention with a mask or documents, which cuDNN knows only as lengths. The first launch writes those, and cuDNN
 /// runs after it. The other launches then compute the samples that lengths cannot describe. Without `lengths`, they

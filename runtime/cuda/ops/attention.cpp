@@ -38,15 +38,21 @@ bool headsPairEvenly(const plan::Attention& attention, const exec::Frame& frame)
   return true;
 }
 
+/// Where the keys that cuDNN gets begin. It is a whole number of its tiles before the first that a window shows.
+int64_t firstKeyOf(const plan::Attention& attention, const exec::Frame& frame, const AttentionShape& shape) {
+  constexpr int64_t kTile = 128;
+  return shape.endsAligned ? std::max<int64_t>(-attention.band(frame.values()).before, 0) / kTile * kTile : 0;
+}
+
 /// cuDNN has no offset for the queries, but can align the last with the last key. So it gets only the keys that causal
 /// queries see, and the gradients of the others are cleared. False if that does not express the call.
 bool alignEnds(const plan::Attention& attention, const exec::Frame& frame, AttentionShape& shape) {
   const int64_t seen = frame[attention.firstQuery] + shape.queries;
-  if (!attention.causal || attention.window != 0 || shape.hasLengths || seen > shape.keys) return false;
+  if (!attention.causal || seen > shape.keys) return false;
   const auto isDense = [&](const plan::View& view) { return frame[view.strides[1]] == frame[attention.keyWidth]; };
   if (attention.gradients && !(isDense(attention.gradients->dk) && isDense(attention.gradients->dv))) return false;
-  shape.keys = seen;
-  shape.endsAligned = true;
+  shape.endsAligned = frame[attention.firstQuery] != 0;
+  shape.keys = seen - firstKeyOf(attention, frame, shape);
   return true;
 }
 
@@ -55,13 +61,14 @@ std::vector<std::span<std::byte>> unseenGradients(const plan::Attention& attenti
                                                   const AttentionShape& shape, std::byte* arena) {
   constexpr int64_t kWidth = byteWidth(DType::BF16);
   const int64_t rowBytes = frame[attention.keyWidth] * kWidth;
-  const int64_t unseen = frame[attention.keys] - shape.keys;
+  const int64_t firstKey = firstKeyOf(attention, frame, shape);
   std::vector<std::span<std::byte>> spans;
-  if (!attention.gradients || unseen == 0) return spans;
+  if (!attention.gradients) return spans;
   for (const plan::View* view : {&attention.gradients->dk, &attention.gradients->dv}) {
     for (int64_t sample = 0; sample < shape.batch; ++sample) {
       std::byte* start = arena + frame.offset(view->address) + sample * frame[view->strides[0]] * kWidth;
-      spans.emplace_back(start + shape.keys * rowBytes, static_cast<size_t>(unseen * rowBytes));
+      for (const auto& [begin, end] : {std::pair{int64_t{0}, firstKey}, {firstKey + shape.keys, frame[attention.keys]}})
+        if (begin < end) spans.emplace_back(start + begin * rowBytes, start + end * rowBytes);
     }
   }
   return spans;
@@ -70,20 +77,22 @@ std::vector<std::span<std::byte>> unseenGradients(const plan::Attention& attenti
 /// Nothing where cuDNN does not apply.
 std::optional<AttentionShape> fusedShape(const plan::Attention& attention, const exec::Frame& frame) {
   constexpr int64_t kVector = 8;  // 16 bytes of bf16
-  AttentionShape shape{.batch = frame[attention.batch],
-                       .queries = frame[attention.queries],
-                       .keys = frame[attention.keys],
-                       .heads = frame[attention.heads],
-                       .kvHeads = attention.kvHeads(frame.values()),
-                       .headSize = attention.headSize,
-                       .window = attention.window < frame[attention.queries] ? attention.window : 0,
-                       .scale = static_cast<float>(attention.scale),
-                       .causal = attention.causal,
-                       .backward = attention.gradients.has_value(),
-                       .hasLengths = attention.hidesByData()};
-  if (frame[attention.firstQuery] != 0 && !alignEnds(attention, frame, shape)) return std::nullopt;
+  AttentionShape shape{
+      .batch = frame[attention.batch],
+      .queries = frame[attention.queries],
+      .keys = frame[attention.keys],
+      .heads = frame[attention.heads],
+      .kvHeads = attention.kvHeads(frame.values()),
+      .headSize = attention.headSize,
+      .window = attention.window < frame[attention.firstQuery] + frame[attention.queries] ? attention.window : 0,
+      .scale = static_cast<float>(attention.scale),
+      .causal = attention.causal,
+      .backward = attention.gradients.has_value(),
+      .hasLengths = attention.hidesByData()};
+  const bool aligned = shape.queries != shape.keys && alignEnds(attention, frame, shape);
+  if (frame[attention.firstQuery] != 0 && !aligned) return std::nullopt;
   if (!suitsCudnn(attention) || shape.batch == 0 || shape.heads == 0 || shape.queries < 2 || shape.keys < 2 ||
-      (shape.window != 0 && shape.queries != shape.keys) || !headsPairEvenly(attention, frame) ||
+      (shape.window != 0 && shape.queries != shape.keys && !aligned) || !headsPairEvenly(attention, frame) ||
       frame.offset(attention.statistics) % 16 != 0) {
     return std::nullopt;
   }
@@ -184,7 +193,9 @@ Work AttentionPlanner::prepare(const plan::Call& call, const exec::Frame& frame,
   const std::shared_ptr<std::byte> workspace =
       queue.workspace(lengthsBytes + std::max(fused.front()->workspaceBytes(), fused.back()->workspaceBytes()));
   auto* queryLengths = reinterpret_cast<int32_t*>(workspace.get());
-  const LibraryLengths lengths{queryLengths, queryLengths + lengthsPitch};
+  const int64_t firstKey = firstKeyOf(attention, frame, *shape);
+  const LibraryLengths lengths{queryLengths, queryLengths + lengthsPitch, firstKey, firstKey + shape->keys,
+                               shape->endsAligned};
   const std::vector<const plan::View*> operands = operandsOf(attention);
   std::vector<AttentionPointers> pointers(runs.size());
   for (int64_t first = 0; AttentionPointers& run : pointers) {
@@ -194,6 +205,11 @@ Work AttentionPlanner::prepare(const plan::Call& call, const exec::Frame& frame,
     run.keyLengths = lengths.keys + first;
     for (size_t i = 0; i < operands.size(); ++i)
       run.operands[i] = arena + frame.offset(operands[i]->address) + first * shape->strides[i].batch * kWidth;
+    for (const AttentionOperand operand : {kK, kV, kDk, kDv}) {
+      if (operand >= std::ssize(operands)) break;
+      run.operands[operand] =
+          static_cast<std::byte*>(run.operands[operand]) + firstKey * shape->strides[operand].position * kWidth;
+    }
     first += runs.front().batch;
   }
 
@@ -206,7 +222,7 @@ Work AttentionPlanner::prepare(const plan::Call& call, const exec::Frame& frame,
   return [=](cudaStream_t stream, bool overlap) {
     for (const std::span<std::byte> bytes : unseen)
       check(cudaMemsetAsync(bytes.data(), 0, bytes.size(), stream), "clearing memory");
-    before.enqueue(stream, overlap);
+    before.enqueue(stream, overlap && unseen.empty());
     for (size_t run = 0; run < fused.size(); ++run)
       fused[run]->enqueue(pointers[run], workspace.get() + lengthsBytes, stream);
     after.enqueue(stream, false);

@@ -233,6 +233,20 @@ TEST_P(BackendTest, AttentionOfLaterQueries) {
                    .dtype = BF16,
                    .causal = true,
                    .firstQuery = first});
+  // Also with a window, and for the samples whose padding starts after the last query.
+  for (auto [first, window] : {std::pair{0, 0}, {0, 40}, {100, 0}, {320, 0}, {64, 100}, {320, 70}})
+    add(rig, Heads{.batch = 4,
+                   .queries = 64,
+                   .keys = 512,
+                   .heads = 2,
+                   .size = 64,
+                   .dtype = BF16,
+                   .causal = true,
+                   .mask = first == 64 ? Mask::None : Mask::RightPadded,
+                   .kvHeads = 1,
+                   .perKv = 2,
+                   .window = window,
+                   .firstQuery = first});
   check(rig);
 }
 

@@ -49,6 +49,8 @@ struct AttentionArguments {
   TileSummary *queryTiles, *keyTiles;  ///< [batch, tiles].
   /// [batch]: the part of each sample that cuDNN computes. It is 1 query and 1 key where cuDNN cannot.
   int *libraryQueries, *libraryKeys;
+  Count libraryFirstKey, libraryKeyEnd;  ///< The keys that cuDNN gets.
+  bool libraryAlignsEnds;
   Count places;  ///< The tiles of results, over which the blocks take turns.
 };
 

@@ -293,7 +293,7 @@ template <class Tiles>
 DEVICE void clearPaddedKeys(const AttentionArguments& a, TilePlace at) {
   using T = typename Tiles::Element;
   at.end = least(at.end, at.first + kAttentionTile);
-  at.first = greatest<i64>(at.first, a.libraryKeys[at.sample]);
+  at.first = greatest<i64>(at.first, a.libraryFirstKey + a.libraryKeys[at.sample]);
   if (at.first >= at.end) return;
   Tiles::write({}, at.of<T>(a.dk, a.headSize), at.feature);
   Tiles::write({}, at.of<T>(a.dv, a.valueSize), at.feature);

@@ -98,10 +98,11 @@ DEVICE void surveyMasks(const AttentionArguments& a) {
   all = ofWarps[lane % kWarps].overWarp();
   if (lane > 0) return;
   // cuDNN takes one document whose padding is at its end, as long as the last query's window still reaches a key.
+  // Where it aligns the last query with the last key, padding would move the diagonal.
   const bool takes = all.highest == ~all.notLowest && all.keyEnd > 0 && ~all.notFirstHidden >= all.keyEnd &&
-                     a.queries - 1 - a.before < all.keyEnd;
+                     a.queries - 1 - a.before < all.keyEnd && (!a.libraryAlignsEnds || all.keyEnd >= a.libraryKeyEnd);
   a.libraryQueries[sample] = takes ? a.queries : 1;
-  a.libraryKeys[sample] = takes ? all.keyEnd : 1;
+  a.libraryKeys[sample] = takes ? least(all.keyEnd, a.libraryKeyEnd) - a.libraryFirstKey : 1;
 }
 
 DEVICE bool libraryTakes(const AttentionArguments& a, i64 sample) {

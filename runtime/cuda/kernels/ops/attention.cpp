@@ -180,6 +180,9 @@ void addAttentionAround(LaunchList& list, const plan::Attention& attention, cons
   device::AttentionArguments a = argumentsOf(attention, frame, arena);
   a.libraryQueries = lengths.queries;
   a.libraryKeys = lengths.keys;
+  a.libraryFirstKey = lengths.firstKey;
+  a.libraryKeyEnd = lengths.keyEnd;
+  a.libraryAlignsEnds = lengths.endsAligned;
   const bool surveyed = attention.hidesByData();
   const int64_t queryTiles = surveyed ? a.batch * ceilDiv(a.queries, kAttentionTile) : 0;
   const int64_t keyTiles = surveyed ? a.batch * ceilDiv(a.keys, kAttentionTile) : 0;
