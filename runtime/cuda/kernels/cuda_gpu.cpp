@@ -75,6 +75,13 @@ class CudaGpu final : public Gpu {
     return known != module.functions.end() ? known->second : module.functions[code.name] = find(module, code);
   }
 
+  int64_t maxSharedBytes() const override {
+    int bytes = 0;
+    check(cudaDeviceGetAttribute(&bytes, cudaDevAttrMaxSharedMemoryPerBlockOptin, gpu_),
+          "reading the size of a GPU's shared memory");
+    return bytes;
+  }
+
   std::shared_ptr<std::byte> allocate(int64_t bytes, std::span<const std::byte> contents) override {
     std::shared_ptr<std::byte> memory = cuda::allocate(bytes);
     if (contents.empty()) return memory;

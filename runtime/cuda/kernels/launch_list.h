@@ -51,6 +51,8 @@ class Gpu {
   /// Clusters, and launches that overlap, came together in compute capability 9.0.
   virtual bool hasClusters() const = 0;
   virtual Function function(const KernelCode& code) = 0;
+  /// The most shared memory that a block can have.
+  virtual int64_t maxSharedBytes() const = 0;
   /// Device memory that starts with `contents`.
   virtual std::shared_ptr<std::byte> allocate(int64_t bytes, std::span<const std::byte> contents) = 0;
 };

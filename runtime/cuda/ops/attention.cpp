@@ -10,6 +10,7 @@
 #include "runtime/cuda/cudnn/fused_attention.h"
 #include "runtime/cuda/cudnn/library.h"
 #include "runtime/cuda/gpu_context.h"
+#include "runtime/cuda/kernels/short_attention.h"
 #include "runtime/cuda/matmul/gemm.h"
 #include "runtime/cuda/status.h"
 #include "runtime/plan/ops/attention.h"
@@ -133,7 +134,10 @@ std::vector<AttentionShape> runsOf(const std::optional<AttentionShape>& whole) {
 class AttentionPlanner final : public LibraryOp {
  public:
   explicit AttentionPlanner(const GpuContext& gpuContext)
-      : context_(gpuContext.context), extents_(gpuContext.plan.extents), mayUseCudnn_(gpuContext.mayUseCudnn) {}
+      : context_(gpuContext.context),
+        gpu_(gpuContext.properties),
+        extents_(gpuContext.plan.extents),
+        mayUseCudnn_(gpuContext.mayUseCudnn) {}
 
   /// cuDNN compiles for a second or more for each shape, and Plait's own kernels take any. So it gets only the lengths
   /// that are likely to come again: those of the first call, and the longest.
@@ -142,6 +146,7 @@ class AttentionPlanner final : public LibraryOp {
     const auto atBound = [&](plan::Extent length) { return frame[length] == extents_[length].upperBound; };
     if (!mayUseCudnn_ || (prepared_.contains(&call) && !(atBound(attention.queries) && atBound(attention.keys))))
       return;
+    if (isShortAttention(attention, frame, gpu_.multiprocessors, gpu_.maxSharedBytes)) return;
     for (const AttentionShape& run : runsOf(fusedShape(attention, frame))) build(run);
   }
   bool preparesInBackground() const override { return true; }
@@ -156,6 +161,7 @@ class AttentionPlanner final : public LibraryOp {
   }
 
   PrimaryContext context_;
+  const GpuProperties& gpu_;
   const plan::ExtentTable& extents_;
   bool mayUseCudnn_;
   std::set<const plan::Call*> prepared_;

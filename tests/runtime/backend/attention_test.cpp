@@ -250,6 +250,41 @@ TEST_P(BackendTest, AttentionOfLaterQueries) {
   check(rig);
 }
 
+/// With heads for half of its multiprocessors, a GPU gives a block whole heads; with more, several in turn.
+TEST_P(BackendTest, AttentionOfShortSequences) {
+  Rig rig;
+  // The emulated GPU has 3 multiprocessors, and an H100 has 132.
+  const int64_t heads = GetParam() == Target::Cuda ? 34 : 1;
+  const auto addShort = [&](int64_t batch, int64_t queries, int64_t keys, int64_t size, bool causal,
+                            Mask mask = Mask::None, int64_t firstQuery = 0) {
+    add(rig, Heads{.batch = batch,
+                   .queries = queries,
+                   .keys = keys,
+                   .heads = heads,
+                   .size = size,
+                   .dtype = BF16,
+                   .causal = causal,
+                   .mask = mask,
+                   .layout = Layout::Aligned,
+                   .firstQuery = firstQuery});
+  };
+  addShort(4, 133, 197, 8, false);
+  addShort(2, 256, 256, 8, true);
+  addShort(2, 70, 145, 64, false);
+  addShort(7, 1, 1, 40, false);
+  addShort(7, 35, 35, 64, true, Mask::RightPadded);
+  addShort(4, 17, 250, 8, false, Mask::RightPadded);
+  addShort(4, 150, 150, 8, true, Mask::LeftPadded);
+  addShort(4, 33, 97, 24, false, Mask::Scattered);
+  addShort(4, 45, 190, 8, true, Mask::None, 123);
+  addShort(4, 67, 21, 128, true);
+  addShort(2, 19, 128, 72, false);
+  // Only the backward pass takes this many queries.
+  addShort(4, 300, 13, 16, false);
+  add(rig, Heads{.batch = 3, .queries = 20, .keys = 20, .heads = 3 * heads, .size = 16, .dtype = BF16, .scale = 1.5});
+  check(rig);
+}
+
 TEST_P(BackendTest, AttentionDocuments) {
   Rig rig;
   for (plan::DType dtype : {F32, BF16}) {

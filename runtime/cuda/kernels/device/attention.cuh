@@ -9,9 +9,6 @@
 
 namespace plait::cuda::device {
 
-/// The statistic of a query that sees no key. It makes every probability 0.
-constexpr float kFullyMasked = 1e30f;
-
 /// As in runtime/plan/ops/attention.h.
 DEVICE u32 dropoutBits(i64 seed, i64 key) {
   u32 bits = u32(seed) + u32(key) * 0x9e3779b9u;

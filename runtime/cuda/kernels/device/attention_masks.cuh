@@ -7,6 +7,9 @@
 
 namespace plait::cuda::device {
 
+/// The statistic of a query that sees no key. It makes every probability 0.
+constexpr float kFullyMasked = 1e30f;
+
 DEVICE bool keyIsShown(const AttentionArguments& a, i64 sample, i64 key) {
   if (!a.mask.data) return true;
   const i64 at = sample * a.mask.batchStride + key * a.mask.positionStride;

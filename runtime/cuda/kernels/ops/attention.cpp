@@ -6,6 +6,7 @@
 
 #include "runtime/cuda/kernels/device/arguments.cuh"
 #include "runtime/cuda/kernels/operations.h"
+#include "runtime/cuda/kernels/short_attention.h"
 #include "support/rounding.h"
 
 namespace plait::cuda {
@@ -142,14 +143,18 @@ std::vector<KernelCode> likelyAttentionKernels(const plan::Call& call, const pla
   const auto attention = plan::Attention::of(call);
   const bool surveyed = attention.hidesByData();
   const bool fixedLengths = extents.asConstant(attention.queries) && extents.asConstant(attention.keys);
-  if (suitsCudnn(attention) && !surveyed && fixedLengths) return {};
-  std::vector<KernelCode> kernels = attentionKernels(variantOf(attention, true), attention.gradients.has_value());
+  std::vector<KernelCode> kernels = likelyShortAttentionKernels(attention, extents);
+  if (suitsCudnn(attention) && !surveyed && fixedLengths) return kernels;
+  kernels = joined({kernels, attentionKernels(variantOf(attention, true), attention.gradients.has_value())});
   if (surveyed) kernels.push_back(surveyKernel());
   return kernels;
 }
 
 void addAttention(LaunchList& list, const plan::Call& call, const exec::Frame& frame, std::byte* arena) {
-  addAttentionAround(list, plan::Attention::of(call), frame, arena, {});
+  const auto attention = plan::Attention::of(call);
+  if (isShortAttention(attention, frame, list.multiprocessors(), list.gpu().maxSharedBytes()))
+    return addShortAttention(list, attention, argumentsOf(attention, frame, arena));
+  addAttentionAround(list, attention, frame, arena, {});
 }
 
 }  // namespace
@@ -162,7 +167,8 @@ std::vector<KernelOp> attention() {
     return joined({{surveyKernel()},
                    attentionKernels({F32, 64, false, kAllOptions}, backward),
                    attentionKernels({BF16, 128, true}, backward),
-                   attentionKernels({BF16, 32, true, kAllOptions}, backward)});
+                   attentionKernels({BF16, 32, true, kAllOptions}, backward),
+                   {shortAttentionKernel(64, false, backward), shortAttentionKernel(128, true, backward)}});
   };
   return {{"attention", addAttention, likelyAttentionKernels, samples(false)},
           {"attention_grad", addAttention, likelyAttentionKernels, samples(true)}};
