@@ -196,7 +196,7 @@ void Builder::output(Value value, llvm::StringRef name, OutputRole role) {
 void Builder::assign(llvm::StringRef state, Value value) { make<AssignOp>(value, state, 0); }
 
 void Builder::require(const Extent& lhs, const Extent& rhs, llvm::StringRef message) {
-  if (lhs != rhs) make<RequireOp>(lhs, rhs, message);
+  if (lhs != rhs) make<RequireOp>(lhs, rhs, message, mlir::StringAttr());
 }
 
 }  // namespace plait::ir

@@ -216,14 +216,15 @@ def OutputOp : Plait_Op<"output"> {
 def RequireOp : Plait_Declaration<"require"> {
   let summary = "A call is refused with `message` unless its sizes make the two extents equal";
   let description = [{
-    It stands in an entry, for what cannot be proved before the sizes are known.
+    It stands in an entry, for what cannot be proved before the sizes are known. A call that brings the input
+    `unless_given` is exempt.
 
     ```mlir
     plait.require {lhs = #plait.extent<size("seq", 16)>, rhs = #plait.extent<2*div(size("seq", 16), 2)>,
                    message = "seq must be even"}
     ```
   }];
-  let arguments = (ins ExtentAttr:$lhs, ExtentAttr:$rhs, StrAttr:$message);
+  let arguments = (ins ExtentAttr:$lhs, ExtentAttr:$rhs, StrAttr:$message, OptionalAttr<StrAttr>:$unless_given);
 }
 
 def LimitOp : Plait_Declaration<"limit"> {

@@ -144,7 +144,8 @@ class EntryEmitter {
   }
 
   void emit(ir::RequireOp op) {
-    entry_.requirements.push_back({tables_.extent(op.getLhs()), tables_.extent(op.getRhs()), op.getMessage().str()});
+    entry_.requirements.push_back({tables_.extent(op.getLhs()), tables_.extent(op.getRhs()), op.getMessage().str(),
+                                   op.getUnlessGiven().value_or("").str()});
   }
 
   void emit(ir::LimitOp op) {

@@ -17,10 +17,12 @@ namespace {
 /// The processes gather a call's results as soon as one of them waits for it.
 constexpr std::string_view kWhoWaits = "the results of a call";
 
-void checkRequirements(const plan::Plan& plan, const plan::Entry& entry, std::span<const int64_t> sizes) {
+void checkRequirements(const plan::Plan& plan, const plan::Entry& entry, std::span<const int64_t> sizes,
+                       std::span<const Argument> arguments) {
   plan::Evaluator evaluate(plan.extents, sizes);
   for (const plan::Requirement& requirement : entry.requirements) {
     if (evaluate(requirement.lhs) == evaluate(requirement.rhs)) continue;
+    if (std::ranges::count(arguments, requirement.unlessGiven, &Argument::name) > 0) continue;
     throw InputError(
         fmt::format("{} (this call has {})", printable(requirement.message), plan::sizesText(plan, sizes)));
   }
@@ -56,7 +58,6 @@ CallQueue::Bound& CallQueue::boundTo(const plan::Entry& entry, const std::vector
     return bindings_.front();
   }
   const plan::Plan& plan = devices_.plan();
-  checkRequirements(plan, entry, sizes);
   if (sizes != plan::sizeBounds(plan)) plan::verifyBinding(plan, entry, sizes);
   bindings_.push_front({exec::bind(plan, entry, sizes, devices_.numbers()), Staging(devices_, entry, sizes), nullptr});
   return bindings_.front();
@@ -70,7 +71,9 @@ void CallQueue::submit(const plan::Entry& entry, std::span<const Argument> argum
   CallerMemory caller{.stream = options.cudaStream};
   const auto stage = [&] {
     const std::vector<const Argument*> matched = matchArguments(devices_.plan(), entry, arguments);
-    bound = &boundTo(entry, readSizes(devices_.plan(), entry, matched));
+    const std::vector<int64_t> sizes = readSizes(devices_.plan(), entry, matched);
+    checkRequirements(devices_.plan(), entry, sizes, arguments);
+    bound = &boundTo(entry, sizes);
     writeInputs(backend, copier_, nextLane_, bound->staging, matched, controls, caller);
     routeDestinations(devices_, bound->staging, options.destinations, caller);
   };

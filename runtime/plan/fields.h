@@ -93,7 +93,7 @@ PLAIT_FIELDS(Control, kind, address, parameterGroup);
 PLAIT_FIELDS(OptimizerSettings, learningRate, weightDecay, momentum, beta1, beta2, epsilon);
 PLAIT_FIELDS(Output, role, name, shape, shard);
 PLAIT_FIELDS(Gradient, parameter, shard);
-PLAIT_FIELDS(Requirement, lhs, rhs, message);
+PLAIT_FIELDS(Requirement, lhs, rhs, message, unlessGiven);
 PLAIT_FIELDS(Fragment, name, group, phases, instructions);
 PLAIT_FIELDS(Transfer::Side, address, range);
 PLAIT_FIELDS(Transfer, source, destination, pairedAxes, label);

@@ -174,6 +174,7 @@ struct Requirement {
   Extent lhs = Extent::Zero;
   Extent rhs = Extent::Zero;
   std::string message;
+  std::string unlessGiven = {};  ///< If not empty, an input that frees a call which brings it.
 };
 
 /// A straight list of instructions for one stage and phase. It starts and ends on the compute stream: its other

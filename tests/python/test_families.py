@@ -142,6 +142,14 @@ def test_position_ids(family, tmp_path):
     check(position_ids=(mask.cumsum(1) - 1).clamp(min=0), attention_mask=mask)
 
 
+@pytest.mark.parametrize("family", ["gpt2", "bert", "distilbert"])
+def test_only_given_positions_fill_rows_longer_than_the_table(family, tmp_path):
+    check = imported(tmp_path, family, max_position_embeddings=LENGTH - 1)
+    check("--set", f"seq={LENGTH}", position_ids=(torch.arange(LENGTH) % 6).expand(3, -1))
+    with pytest.raises(AssertionError, match=f"seq must be at most {LENGTH - 1}, .* unless the data has position_ids"):
+        check("--set", f"seq={LENGTH}")
+
+
 def test_rotary_positions_have_no_bounds(tmp_path):
     imported(tmp_path, "llama")(position_ids=torch.arange(LENGTH) + torch.tensor([[-4], [0], [300]]))
 

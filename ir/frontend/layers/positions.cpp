@@ -152,9 +152,26 @@ Value documents(Context& c) {
   return b.make<ir::ScanOp>(begins.getType(), begins, 1, /*reverse=*/false);
 }
 
+/// Refuses each call that has more than `limit` positions, unless it brings positions of its own.
+void limitLength(const Context& c, const Extent& length) {
+  const int64_t limit = c.count("limit");
+  std::string text = fmt::format("{} must be at most {}", length.str(), limit);
+  mlir::StringAttr exempt;
+  if (const auto input = c.find("unless_given")) {
+    std::vector<std::string> names;
+    for (const frontend::Input& known : c.model.inputs) names.push_back(known.name);
+    exempt = c.b.getStringAttr(names[input->choice(names)]);
+    text += fmt::format(", the model's number of positions, unless the data has {}", input->string());
+  }
+  if (length.upperBound() > limit)
+    c.b.make<ir::RequireOp>(min(length, limit), length, fmt::format("{}: {}", c.title(), text), exempt);
+}
+
 Value positions(Context& c) {
   c.checkRank(0, 2, frontend::kHighestRank, "at least two axes: [batch, positions, ...]");
-  return c.b.index(shapeOf(c.operand())[1]);
+  const Extent length = shapeOf(c.operand())[1];
+  if (c.find("limit") || c.find("unless_given")) limitLength(c, length);
+  return c.b.index(length);
 }
 
 }  // namespace
@@ -163,7 +180,7 @@ Family positionLayers() {
   return {
       {{"rope", 1, 2, {"heads", "theta", "frequencies", "rotary_dim", "scale", "long_frequencies", "long_from"}}, rope},
       {{"documents"}, documents},
-      {{"positions"}, positions},
+      {{"positions", 1, 1, {"limit", "unless_given"}}, positions},
   };
 }
 
