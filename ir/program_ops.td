@@ -9,7 +9,8 @@ def StrategyOp : Plait_Declaration<"strategy"> {
   let description = [{
     Without `rule`s, `place` cuts `pipeline` × `virtual_stages` stages, each on a `mesh` of devices.
     `recompute` holds patterns, and `recompute_blocks` asks for the default: each repeated instance, or each stage.
-    ZeRO shards over the `zero_axes`, by default all data axes. `summary` is one line for people.
+    `recompute_cheap` asks for the elementwise work of all layers. `tp_chunks` and `loss_chunks` are 0 where the sizes
+    decide. ZeRO shards over the `zero_axes`, by default all data axes. `summary` is one line for people.
 
     ```mlir
     plait.strategy {model = "gpt", mesh = #plait.mesh<dp = data 4, tp = tensor 2>, pipeline = 2 : i32,
@@ -23,7 +24,8 @@ def StrategyOp : Plait_Declaration<"strategy"> {
       DefaultValuedAttr<I32Attr, "1">:$microbatches, DefaultValuedStrAttr<StrAttr, "1f1b">:$schedule,
       DefaultValuedAttr<I32Attr, "0">:$zero, UnitAttr:$sequence_parallel,
       DefaultValuedAttr<I64Attr, "25 << 20">:$bucket_bytes, OptionalAttr<StrArrayAttr>:$recompute,
-      UnitAttr:$recompute_blocks, OptionalAttr<StrArrayAttr>:$zero_axes);
+      UnitAttr:$recompute_blocks, OptionalAttr<StrArrayAttr>:$zero_axes, UnitAttr:$recompute_cheap,
+      DefaultValuedAttr<I32Attr, "0">:$tp_chunks, DefaultValuedAttr<I32Attr, "0">:$loss_chunks);
 }
 
 def RuleOp : Plait_Declaration<"rule"> {

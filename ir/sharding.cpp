@@ -60,15 +60,13 @@ Shape Shard::shape() const {
 
 namespace {
 
-/// n - ⌈n / 2⌉, the later half of a sequence, as ⌊n / 2⌋. Buffers are sized by bounds, and those of a difference are
-/// loose.
-Extent withTightBounds(const Extent& count) {
-  for (const Extent::Term& term : count.terms()) {
-    const Atom& atom = *term.atoms.front();
-    if (term.coefficient != -1 || atom.kind != Atom::Kind::Div || atom.rhs != 2) continue;
-    if (count + floorDiv(atom.lhs, 2) == atom.lhs - 1) return floorDiv(atom.lhs - 1, 2);
-  }
-  return count;
+Shape partsWithRest(const Extent& count, int64_t parts) {
+  Shape sizes;
+  Extent rest = count;
+  for (int64_t part = 0; part + 1 < parts; ++part)
+    rest = rest - sizes.emplace_back(floorDiv(count + (parts - 1 - part), parts));
+  sizes.push_back(rest);
+  return sizes;
 }
 
 Range mirrorWithin(const Range& whole, const Range& part) {
@@ -76,6 +74,22 @@ Range mirrorWithin(const Range& whole, const Range& part) {
 }
 
 }  // namespace
+
+Shape evenParts(const Extent& count, int64_t parts) {
+  const std::optional<Extent> each = count.exactDiv(parts);
+  return each ? Shape(parts, *each) : partsWithRest(count, parts);
+}
+
+Extent withTightBounds(const Extent& count) {
+  // The last part but one is ⌊(n + 1) / parts⌋.
+  for (const Extent::Term& term : count.terms()) {
+    const Atom& atom = *term.atoms.front();
+    const int64_t parts = atom.kind == Atom::Kind::Div ? atom.rhs.asConstant().value_or(0) : 0;
+    if (term.coefficient != -1 || parts < 2 || parts > std::ssize(count.terms())) continue;
+    if (partsWithRest(atom.lhs - 1, parts).back() == count) return floorDiv(atom.lhs - 1, parts);
+  }
+  return count;
+}
 
 Range partOf(const Range& whole, const Extent& member, int64_t members) {
   const Extent count = members > 1 ? withTightBounds(whole.count) : whole.count;

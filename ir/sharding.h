@@ -91,6 +91,12 @@ struct Shard {
 /// The part of `whole` that `member` has: of n things over k members, the first n % k get one more.
 Range partOf(const Range& whole, const Extent& member, int64_t members);
 
+/// The sizes of all parts that `partOf` gives, in a form that adds up to `count`: the last is what the others leave.
+Shape evenParts(const Extent& count, int64_t parts);
+/// The last of `evenParts` as the quotient that it equals, and any other extent as it is. Buffers are sized by bounds,
+/// and those of a difference are loose.
+Extent withTightBounds(const Extent& count);
+
 Shard shardOf(llvm::ArrayRef<Extent> shape, const Sharding& sharding, const Mesh& mesh);
 
 llvm::hash_code hash_value(const Shape& shape);

@@ -2,7 +2,9 @@ plait_tablegen(generated passes.td passes.h.inc -gen-pass-decls -name=Plait)
 plait_mlir_library(plait_module_pass SOURCES ${generated} module_pass.cpp DEPENDS plait_ir)
 
 plait_mlir_library(plait_passes
-  SOURCES graph/differentiate.cpp graph/expand_composites.cpp graph/merge_projections.cpp graph/merge_slices.cpp
+  SOURCES chunking/chunk_loss.cpp chunking/collective_matmul.cpp chunking/overlap_collectives.cpp
+          chunking/row_chunks.cpp graph/merge_adapters.cpp
+          graph/differentiate.cpp graph/expand_composites.cpp graph/merge_projections.cpp graph/merge_slices.cpp
           graph/count_flops.cpp graph/keep_channels_last.cpp graph/lower_precision.cpp graph/recompute.cpp
           graph/hoist_slices.cpp schedule/context_overlap.cpp
           optimizer/apply_optimizer.cpp optimizer/expand_sum_squares.cpp optimizer/fixed_settings.cpp

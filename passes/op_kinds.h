@@ -31,6 +31,9 @@ inline bool isUpdate(mlir::Operation* op) { return ir::placementOf(op).getPhase(
 /// other.
 inline constexpr llvm::StringLiteral kShardingGroup = "sharding_group";
 
+/// The attribute of a weight's gradient that has to run where it stands, because it hides a collective there.
+inline constexpr llvm::StringLiteral kInOrder = "in_order";
+
 /// Whether the model reads a bf16 copy of the state, which the optimizer then refreshes.
 inline bool hasWorkingCopy(ir::StrategyOp strategy, ir::DeclareStateOp state) {
   return strategy.getPrecision() == ir::Precision::BF16 && state.getRole() == ir::StateRole::Parameter &&

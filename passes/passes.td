@@ -203,7 +203,9 @@ def RecomputePass : Plait_Pass<"recompute"> {
   let summary = "Compute activations again for the backward pass";
   let description = [{
     On `placed` entries. Backward ops read fresh copies of what the strategy says to recompute, and of elementwise
-    results whose operands are kept anyway. A copy has the backward phase, so `cse` never merges it with its original.
+    results whose operands are kept anyway. Under `recompute_cheap`, and in a match without arithmetic, so do the
+    matmuls that read an elementwise result, if what it follows from takes less memory. A copy has the backward phase, so
+    `cse` never merges it with its original.
 
     ```mlir
     !x = !plait.tensor<[4, 8] f32>
@@ -428,6 +430,104 @@ def LocalizePass : Plait_Pass<"localize"> {
     %x = plait.input {name = "x", shard = #plait.shard<[0 : 4][4*tp(2) : 4]>} : !shard
     %terms = plait.reduce sum %x {dims = array<i32: 1>} : (!shard) -> !sums
     %sums = plait.collective allreduce ["tp"] %terms : (!sums) -> !sums
+    ```
+  }];
+}
+
+def MergeAdaptersPass : Plait_Pass<"merge-adapters"> {
+  let summary = "Let a linear layer add its result to that of its LoRA adapter";
+  let description = [{
+    On `local` entries. A thin matmul whose result is added to a much larger matmul's moves in front of that, so that
+    `fuse` lets the larger one do the sum. Where sibling layers are one matmul, their adapters write side by side into
+    its result, and are scaled together.
+
+    ```mlir
+    !x = !plait.tensor<[4, 16] f32>
+    !w = !plait.tensor<[16, 16] f32>
+    !low = !plait.tensor<[4, 2] f32>
+    !up = !plait.tensor<[16, 2] f32>
+    %base = plait.contract "bk", "nk" -> "bn" %x, %w : (!x, !w) -> !x
+    %thin = plait.contract "bk", "nk" -> "bn" %low, %up : (!low, !up) -> !x
+    %y = plait.map add %base, %thin : (!x, !x) -> !x
+    ```
+
+    becomes
+
+    ```mlir
+    %thin = plait.contract "bk", "nk" -> "bn" %low, %up : (!low, !up) -> !x
+    %base = plait.contract "bk", "nk" -> "bn" %x, %w : (!x, !w) -> !x
+    %y = plait.map add %base, %thin : (!x, !x) -> !x
+    ```
+  }];
+}
+
+def ChunkLossPass : Plait_Pass<"chunk-loss"> {
+  let summary = "Make the logits, the loss and their gradients one chunk of rows at a time";
+  let description = [{
+    On `local` entries. Starts at a matmul whose result leads into a softmax and exceeds 2 GiB, or at any such matmul if
+    the strategy has `loss_chunks`. If all that reads tensors of that size treats each row on its own or sums over all
+    rows, those ops run for one chunk of the rows after another. If some are of the backward pass, all join it. No matmul
+    is repeated.
+
+    ```mlir
+    !x = !plait.tensor<[4, 8] f32>
+    !w = !plait.tensor<[32, 8] f32>
+    !logits = !plait.tensor<[4, 32] f32>
+    !top = !plait.tensor<[4, 1] f32>
+    plait.strategy {loss_chunks = 2 : i32, mesh = #plait.mesh<>}
+    %logits = plait.contract "bk", "nk" -> "bn" %x, %w : (!x, !w) -> !logits
+    %top = plait.reduce max %logits {dims = array<i32: 1>} : (!logits) -> !top
+    plait.output %top {name = "top"} : !top
+    ```
+
+    becomes
+
+    ```mlir
+    !rows = !plait.tensor<[2, 8] f32>
+    !chunk = !plait.tensor<[2, 32] f32>
+    !tops = !plait.tensor<[2, 1] f32>
+    %rows:2 = plait.split %x {dim = 0 : i32} : (!x) -> (!rows, !rows)
+    %first = plait.contract "bk", "nk" -> "bn" %rows#0, %w : (!rows, !w) -> !chunk
+    %a = plait.reduce max %first {dims = array<i32: 1>} : (!chunk) -> !tops
+    %second = plait.contract "bk", "nk" -> "bn" %rows#1, %w : (!rows, !w) -> !chunk
+    %b = plait.reduce max %second {dims = array<i32: 1>} : (!chunk) -> !tops
+    %top = plait.concat %a, %b {dim = 0 : i32} : (!tops, !tops) -> !top
+    plait.output %top {name = "top"} : !top
+    ```
+  }];
+}
+
+def OverlapCollectivesPass : Plait_Pass<"overlap-collectives"> {
+  let summary = "Put matmuls beside the collectives between tensor shards";
+  let description = [{
+    On `local` entries, for collectives of activations that are large enough, or for all if the strategy has `tp_chunks`.
+    One that has enough arithmetic before its first use stays as it is. A gather of the backward pass gets an earlier
+    weight's gradient moved behind it, if there is one that hides nothing yet. Such gradients are marked `in_order`, and
+    stay on the compute stream. Any other collective runs in chunks of the rows, each with matmuls of its own. Under
+    sequence parallelism the chunks are the segments of the sequence; those that gain nothing become one collective.
+
+    ```mlir
+    !x = !plait.tensor<[4, 8] f32>
+    !w = !plait.tensor<[8, 8] f32>
+    plait.strategy {mesh = #plait.mesh<>, tp_chunks = 2 : i32}
+    %terms = plait.contract "bk", "nk" -> "bn" %x, %w : (!x, !w) -> !x
+    %y = plait.collective allreduce ["tp"] %terms : (!x) -> !x
+    plait.output %y {name = "y"} : !x
+    ```
+
+    becomes
+
+    ```mlir
+    !rows = !plait.tensor<[2, 8] f32>
+    %rows:2 = plait.split %x {dim = 0 : i32} : (!x) -> (!rows, !rows)
+    %first = plait.contract "bk", "nk" -> "bn" %rows#0, %w : (!rows, !w) -> !rows
+    %a = plait.collective allreduce ["tp"] %first : (!rows) -> !rows
+    %second = plait.contract "bk", "nk" -> "bn" %rows#1, %w : (!rows, !w) -> !rows
+    %b = plait.collective allreduce ["tp"] %second : (!rows) -> !rows
+    %c = plait.map copy %a : (!rows) -> !rows
+    %d = plait.map copy %b : (!rows) -> !rows
+    %y = plait.concat %c, %d {dim = 0 : i32} : (!rows, !rows) -> !x
+    plait.output %y {name = "y"} : !x
     ```
   }];
 }

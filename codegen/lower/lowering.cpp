@@ -1,6 +1,7 @@
 #include "codegen/lower/lowering.h"
 
 #include "codegen/lower/program.h"
+#include "passes/op_kinds.h"
 #include "plait/error.h"
 #include "support/rounding.h"
 
@@ -23,6 +24,7 @@ const char* phaseText(ir::Phase phase) {
 
 /// Whether the op's results are needed late: a parameter's gradient, or a count of labels.
 bool canWait(mlir::Operation* op) {
+  if (op->hasAttr(passes::kInOrder)) return false;
   auto primitive = llvm::dyn_cast<ir::Primitive>(op);
   if (primitive ? !ir::schemaOf(primitive).accumulates : !llvm::isa<ir::FusedOp>(op)) return false;
   const auto isInput = [](mlir::Value value) { return value.getDefiningOp<ir::InputOp>() != nullptr; };

@@ -10,7 +10,8 @@ using Letters = std::array<std::string, 3>;
 void sortByStride(std::string& letters, llvm::StringRef labels, const Ref& ref) {
   std::ranges::sort(letters, {}, [&](char letter) {
     const size_t dim = labels.find(letter);
-    return std::pair(-ref.strides[dim].atBounds(), dim);
+    // A batch of at most one sample has the stride of the dimension that it lies inside of.
+    return std::tuple(-ref.strides[dim].atBounds(), -ref.shape[dim].atBounds(), dim);
   });
 }
 

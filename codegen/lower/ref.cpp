@@ -94,7 +94,7 @@ int64_t bytesOf(llvm::ArrayRef<ir::Extent> shape, plan::DType dtype) {
   constexpr uint64_t kMaxBytes = uint64_t{1} << 47;  // The front end refuses more, where it can name the layer.
   uint64_t bytes = plan::byteWidth(dtype);
   for (const ir::Extent& extent : shape)
-    bytes = llvm::SaturatingMultiply<uint64_t>(bytes, std::max<int64_t>(extent.upperBound(), 0));
+    bytes = llvm::SaturatingMultiply<uint64_t>(bytes, std::max<int64_t>(ir::withTightBounds(extent).upperBound(), 0));
   if (bytes > kMaxBytes) throw InputError("a tensor of shape " + ir::formatShape(shape) + " needs more than 128 TiB");
   return static_cast<int64_t>(bytes);
 }

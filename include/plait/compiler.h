@@ -44,6 +44,12 @@ struct StrategyFlags {
   std::optional<int64_t> zeroGroup = {};
   /// Context shards: devices that share each sequence. For ZeRO they count as replicas.
   std::optional<int64_t> cp = {};
+  /// Keeps the results of matmuls and attention, and makes those of norms, activations and the like again.
+  bool recomputeCheap = false;
+  /// Collectives between tensor shards run beside their matmuls in this many chunks. By default the sizes decide.
+  std::optional<int64_t> tpChunks = {};
+  /// The logits, the loss and their gradients are made in this many chunks of the rows. By default the sizes decide.
+  std::optional<int64_t> lossChunks = {};
 };
 
 /// Later releases may add to these.

@@ -117,7 +117,9 @@ LogicalResult foldSum(Op maker, PatternRewriter& rewriter) {
   };
   if (follows(done ? done.getStart() : earlier)) return failure();
   // A base that a kernel makes could be added for free in another one; but not to a whole table of zeros.
-  if (std::is_same_v<Op, ir::ContractOp> && !done &&
+  const auto isMatmul = [](Value piece) { return piece.getDefiningOp<ir::ContractOp>() != nullptr; };
+  const bool joinsMatmuls = llvm::isa<ir::ConcatOp>(earlier) && llvm::all_of(earlier->getOperands(), isMatmul);
+  if (std::is_same_v<Op, ir::ContractOp> && !done && !joinsMatmuls &&
       !llvm::isa<ir::ContractOp, ir::ScatterRowsOp, ir::AddOntoOp, ir::FragmentOp>(earlier))
     return failure();
   if (done && follows(done)) rewriter.moveOpBefore(done, maker);

@@ -6,7 +6,8 @@
 namespace plait::passes {
 
 /// Turns `(x W)[:, :-1]` into `x[:, :-1] W`, also through a bias or a soft cap, where nothing else reads the result.
-/// Context shards gather what is sliced along the sequence, and the logits are a model's largest tensor.
+/// The logits are a model's largest tensor: sliced, they would be copied, gathered by context shards, and never
+/// chunked.
 void hoistSlices(ir::EntryOp entry);
 
 }  // namespace plait::passes

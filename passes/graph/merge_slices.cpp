@@ -47,10 +47,8 @@ bool insert(std::vector<SliceOp>& run, SliceOp slice) {
 
 class MergeSlicesPass : public ModulePass<impl::MergeSlicesPassBase<MergeSlicesPass>, Form::Whole> {
   void rewrite(Declarations& declarations) override {
-    const bool sharesSequences =
-        llvm::any_of(declarations.strategy.getMesh().getAxes(), std::mem_fn(&MeshAxis::context));
     for (EntryOp entry : declarations.entries) {
-      if (sharesSequences) hoistSlices(entry);
+      hoistSlices(entry);
       llvm::MapVector<std::pair<mlir::Value, uint32_t>, std::vector<std::vector<SliceOp>>> siblings;
       for (SliceOp slice : entry.getOps<SliceOp>()) {
         std::vector<std::vector<SliceOp>>& runs = siblings[{slice.getInput(), slice.getDim()}];

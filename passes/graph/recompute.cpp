@@ -1,5 +1,6 @@
 // Trades arithmetic for memory.
 #include "ir/builder.h"
+#include "llvm/ADT/SetVector.h"
 #include "passes/module_pass.h"
 #include "passes/op_kinds.h"
 #include "support/pattern.h"
@@ -45,7 +46,8 @@ llvm::MutableArrayRef<mlir::OpOperand> readsOf(Operation& op) {
 }
 
 /// Lets backward ops read copies of the forward ops that `again(op, reader)` accepts, made just before their first use.
-void copyOnDemand(EntryOp entry, llvm::function_ref<bool(Operation*, Operation*)> again) {
+/// With `beforeLayer`, those for a weight's gradient come before the input's, beside which they can then be gathered.
+void copyOnDemand(EntryOp entry, llvm::function_ref<bool(Operation*, Operation*)> again, bool beforeLayer = false) {
   llvm::DenseMap<Operation*, Operation*> copies;
   for (Operation& reader : *entry.getBody()) {
     auto wanted = [&](Value value) {
@@ -64,8 +66,12 @@ void copyOnDemand(EntryOp entry, llvm::function_ref<bool(Operation*, Operation*)
     for (mlir::OpOperand& use : readsOf(reader)) request(use.get());
     for (size_t next = 0; next < missing.size(); ++next) llvm::for_each(missing[next]->getOperands(), request);
     llvm::sort(missing, [](Operation* a, Operation* b) { return a->isBeforeInBlock(b); });
+    Operation* position = &reader;
+    if (const mlir::Attribute group = reader.getDiscardableAttr(kShardingGroup);
+        beforeLayer && group && reader.getPrevNode()->getDiscardableAttr(kShardingGroup) == group)
+      position = reader.getPrevNode();
     for (Operation* op : missing) {
-      Operation* copy = copies[op] = mlir::OpBuilder(&reader).clone(*op);
+      Operation* copy = copies[op] = mlir::OpBuilder(position).clone(*op);
       setPlacement(copy, placementOf(op).withPhase(Phase::Backward));
       llvm::for_each(copy->getOpOperands(), redirect);
     }
@@ -75,7 +81,7 @@ void copyOnDemand(EntryOp entry, llvm::function_ref<bool(Operation*, Operation*)
 
 /// The elementwise results that only other elementwise work reads in the backward pass, and that follow from tensors
 /// which are kept anyway: the gate of a gated unit, say. Their readers' kernels compute them on the fly.
-llvm::DenseSet<Operation*> findCheap(EntryOp entry) {
+llvm::DenseSet<Operation*> findFused(EntryOp entry) {
   llvm::DenseSet<Value> kept;
   llvm::DenseSet<Value> stored;
   for (Operation& op : *entry.getBody()) {
@@ -101,16 +107,85 @@ llvm::DenseSet<Operation*> findCheap(EntryOp entry) {
   return {llvm::from_range, llvm::make_first_range(chain)};
 }
 
+/// The value whose memory a view names.
+Value storageOf(Value value) {
+  while (isView(value.getDefiningOp())) value = value.getDefiningOp()->getOperand(0);
+  return value;
+}
+
+/// Finds the elementwise results that take more memory to keep than what they follow from does: a norm's, whose input
+/// is kept anyway, but not a residual sum, for which a matmul's result of the same size would have to be.
+class CheapOps {
+ public:
+  CheapOps(EntryOp entry, llvm::function_ref<bool(Operation*)> chosen) : free_(freeOps(entry)) {
+    llvm::DenseSet<Value> read;
+    for (Operation& op : *entry.getBody()) {
+      if (isForward(&op) && llvm::isa<MapOp, ConcatOp>(op) && !free_.contains(&op) && !joinsStates(&op) && chosen(&op))
+        candidates_.insert(&op);
+      for (mlir::OpOperand& use : readsOf(op)) read.insert(storageOf(use.get()));
+    }
+    for (Value value : read)
+      if (!candidates_.contains(value.getDefiningOp())) kept_.insert(value);
+    for (Operation& op : *entry.getBody())
+      if (candidates_.contains(&op) && read.contains(op.getResult(0)) && !remake(op.getResult(0)))
+        kept_.insert(op.getResult(0));
+  }
+
+  bool contains(Operation* op) const { return remade_.contains(storageOf(op->getResult(0)).getDefiningOp()); }
+
+ private:
+  bool remake(Value value) {
+    // A longer chain would be made all at once, and take the memory that it was to save.
+    constexpr size_t kMaxOps = 64;
+    llvm::SmallSetVector<Operation*, 16> ops;
+    llvm::SmallDenseSet<Value> sources;
+    int64_t bytes = 0;
+    ops.insert(value.getDefiningOp());
+    for (size_t next = 0; next < ops.size(); ++next) {
+      if (ops.size() > kMaxOps) return false;
+      for (Value operand : ops[next]->getOperands()) {
+        const Value source = storageOf(operand);
+        Operation* op = source.getDefiningOp();
+        if (kept_.contains(source) || free_.contains(op) || isWeight(source)) continue;
+        if (candidates_.contains(op) && placementOf(op).getStage() == placementOf(value).getStage()) {
+          ops.insert(op);
+        } else if (sources.insert(source).second) {
+          bytes += typeOf(source).bytesAtBounds();
+        }
+      }
+    }
+    if (bytes >= typeOf(value).bytesAtBounds()) return false;
+    remade_.insert_range(ops);
+    kept_.insert_range(sources);
+    return true;
+  }
+
+  llvm::DenseSet<Operation*> free_;
+  llvm::DenseSet<Operation*> candidates_;
+  llvm::DenseSet<Operation*> remade_;
+  llvm::DenseSet<Value> kept_;
+};
+
 class RecomputePass : public ModulePass<impl::RecomputePassBase<RecomputePass>, Form::Placed> {
   void rewrite(Declarations& declarations) override {
     const Scopes scopes = findScopes(declarations);
+    const bool allCheap = declarations.strategy.getRecomputeCheap();
     for (EntryOp entry : declarations.entries) {
       auto scopeOf = [&](Operation* op) { return scopes.lookup(placementOf(op).getLayer()); };
       if (!scopes.empty())
         copyOnDemand(entry,
                      [&](Operation* op, Operation* reader) { return scopeOf(op) && scopeOf(op) == scopeOf(reader); });
-      const llvm::DenseSet<Operation*> cheap = findCheap(entry);
-      copyOnDemand(entry, [&](Operation* op, Operation*) { return cheap.contains(op); });
+      const llvm::DenseSet<Operation*> fused = findFused(entry);
+      copyOnDemand(entry, [&](Operation* op, Operation*) { return fused.contains(op); });
+      if (scopes.empty() && !allCheap) continue;
+
+      // A scope without arithmetic does not keep its result for the layers after it either.
+      llvm::DenseSet<mlir::StringAttr> costly;
+      for (Arithmetic op : entry.getOps<Arithmetic>())
+        if (scopeOf(op)) costly.insert(scopeOf(op));
+      const CheapOps cheap(entry,
+                           [&](Operation* op) { return scopeOf(op) ? !costly.contains(scopeOf(op)) : allCheap; });
+      copyOnDemand(entry, [&](Operation* op, Operation*) { return cheap.contains(op); }, /*beforeLayer=*/true);
     }
   }
 };

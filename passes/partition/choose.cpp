@@ -2,6 +2,7 @@
 
 #include <limits>
 
+#include "passes/chunking/chunk_counts.h"
 #include "passes/op_kinds.h"
 
 namespace plait::passes {
@@ -181,12 +182,25 @@ class Chooser {
     return cuts;
   }
 
+  /// Each shard has a part of each segment, so that a gather or a scatter of one segment is one range of positions:
+  /// a chunk for `overlap-collectives`.
+  Segments sequenceSegments(llvm::ArrayRef<Extent> shape) const {
+    const Mesh& mesh = situation_.mesh;
+    const int64_t rows =
+        product(shape.drop_back()).atBounds() / (mesh.count(AxisRole::Microbatch) * mesh.count(AxisRole::Data));
+    const int64_t rowBytes = shape.back().atBounds() * (situation_.precision >= Precision::BF16 ? 2 : 4);
+    const int64_t chunks = std::min(collectiveChunks(situation_.strategy, rows, rows * rowBytes), shape[1].atBounds());
+    Segments segments;
+    for (const Extent& count : evenParts(shape[1], std::max<int64_t>(chunks, 1))) segments.push_back({count, 1});
+    return segments;
+  }
+
   /// A sum over shards is scattered along the sequence instead of being given to all.
   void addSequenceCuts(std::vector<Cut>& cuts) {
     for (unsigned index = 0; index < situation_.operands.size(); ++index) {
       const llvm::ArrayRef<Extent> shape = shapeOf(op_->getOperand(index));
       if (!produced(index).isPartial() || shape.size() < 3 || shape.back() == 1) continue;
-      AxisSharding sequence = AxisSharding::split(1, {{shape[1], 1}});
+      AxisSharding sequence = AxisSharding::split(1, sequenceSegments(shape));
       // Tensor shards cut further what their context shard has.
       for (const MeshAxis& outer : situation_.mesh.axes())
         if (const AxisSharding& held = assignment_.at({false, index})[outer]; outer.context && held.splits(1))

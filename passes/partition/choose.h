@@ -38,6 +38,7 @@ struct Situation {
   /// How the first op of its sharding group was cut. Empty for that op itself.
   NamedCuts mirrored;
   ir::LinearSplit split = ir::LinearSplit::Auto;
+  ir::StrategyOp strategy;
   bool sequenceParallel = false;
   ir::Precision precision = ir::Precision::F32;
 };

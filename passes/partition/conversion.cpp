@@ -95,9 +95,10 @@ class Conversion {
     return sharding_[axis].isPartial() && !canScatter(sharding_[axis], target[axis]);
   }
 
-  static bool canScatter(const AxisSharding& from, const AxisSharding& to) {
-    // Each segment takes a collective of its own, which is worth it for the halves of a sequence.
-    const bool fewSegments = to.segments.size() == 1 || llvm::any_of(to.segments, std::mem_fn(&Segment::mirrored));
+  bool canScatter(const AxisSharding& from, const AxisSharding& to) const {
+    // Each segment takes a collective of its own, which is worth it for the halves or chunks of a sequence.
+    const bool fewSegments = to.segments.size() == 1 || (to.dim == 1 && shape_.size() >= 3) ||
+                             llvm::any_of(to.segments, std::mem_fn(&Segment::mirrored));
     return from.kind == Kind::Sum && (to.kind == Kind::Flat || (to.isSplit() && fewSegments));
   }
 

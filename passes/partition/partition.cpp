@@ -156,6 +156,7 @@ class Partitioner {
                         .outlook = outlook_,
                         .sequences = sequences_ ? &*sequences_ : nullptr,
                         .mirrored = groupCuts_.lookup(shardingGroup),
+                        .strategy = declarations_.strategy,
                         .sequenceParallel = declarations_.strategy.getSequenceParallel(),
                         .precision = declarations_.strategy.getPrecision()};
     for (Value operand : op->getOperands()) situation.operands.push_back(supplyOf(operand));
@@ -275,7 +276,7 @@ class Partitioner {
     const Value made = reshard(source, sharding);
     if (made == source) return made;
     versions_[value].push_back(made);
-    if (isForward(source.getDefiningOp()) && gathersSequence(source, made)) {
+    if (gathersSequence(source, made)) {
       if (b_.placement.getPhase() == Phase::Forward) gatheredSequences_.emplace_back(value, made);
       if (b_.placement.getPhase() == Phase::Weight) startEarly(made.getDefiningOp());
     }

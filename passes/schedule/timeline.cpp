@@ -50,8 +50,7 @@ class Planner {
       : declarations_(declarations),
         entry_(entry),
         stages_(declarations.stageCount()),
-        defersWeights_(scheduleOf(declarations.strategy).defersWeights && stages_ > 1 &&
-                       declarations.strategy.getMicrobatches() > 1),
+        defersWeights_(defersWeightGradients(declarations)),
         keepsGradients_(declarations.strategy.getZero() < 2),
         awaited_(awaitedStages(declarations, entry)) {}
 

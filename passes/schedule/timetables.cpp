@@ -47,4 +47,9 @@ const Schedule& scheduleOf(ir::StrategyOp strategy) {
   return *found;
 }
 
+bool defersWeightGradients(const ir::Declarations& declarations) {
+  return scheduleOf(declarations.strategy).defersWeights && declarations.strategy.getMicrobatches() > 1 &&
+         declarations.stageCount() > 1;
+}
+
 }  // namespace plait::passes

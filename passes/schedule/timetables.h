@@ -1,7 +1,7 @@
 // A schedule is one function: the time at which it would like a stage to run a phase of a micro-batch.
 #pragma once
 
-#include "ir/dialect.h"
+#include "ir/declarations.h"
 
 namespace plait::passes {
 
@@ -32,5 +32,8 @@ struct Schedule {
 };
 
 const Schedule& scheduleOf(ir::StrategyOp strategy);
+
+/// Whether the weights' gradients run in fragments of their own, to fill a pipeline's bubble.
+bool defersWeightGradients(const ir::Declarations& declarations);
 
 }  // namespace plait::passes

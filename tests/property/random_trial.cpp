@@ -25,6 +25,15 @@ std::string names(const Texts& items) { return "[" + join(items, "\"") + "]"; }
 /// It always has parameters to train.
 Value firstLayer(const ModelBuilder& m) { return *std::ranges::find(m.values, m.layerNames[0], &Value::name); }
 
+/// Logits that only their loss reads, so that they can be made in chunks.
+void addLanguageHead(ModelBuilder& m, uint64_t seed) {
+  m.begin(seed, "head");
+  const std::optional<Value> x = m.pick([](const Value& value) { return value.hasFeatures(); });
+  if (!x) return;
+  const Value logits = m.linear(*x, m.width());
+  addLoss(m, m.dice.oneIn(3) ? m.same("tanh", logits) : logits, "cross_entropy");
+}
+
 /// Sums a loss on each result that nothing has used. Unless `all`, some stay unused and so must stay untrained.
 Value addTotalLoss(ModelBuilder& m, uint64_t seed, bool all, Texts& outputs) {
   std::optional<Value> total;
@@ -99,6 +108,7 @@ class TrialWriter {
           std::ranges::find_if(randomLayers(), [&](const RandomLayer& each) { return (ticket -= each.weight) < 0; });
       layer->add(model_, layer->op);
     }
+    if (draws("head", 3)) addLanguageHead(model_, seed_);
     Texts outputs;
     Value loss = addTotalLoss(model_, seed_, false, outputs);
     std::optional<Value> second;
@@ -158,6 +168,9 @@ class TrialWriter {
         strategy_.push_back(R"("recompute": )" + names(patterns));
       }
     }
+    if (draws("recompute cheap", 3)) strategy_.emplace_back(R"("recompute_cheap": true)");
+    if (draws("tp chunks", 2)) strategy_.push_back(format(R"("tp_chunks": {})", dice_.between(2, 4)));
+    if (draws("loss chunks", 2)) strategy_.push_back(format(R"("loss_chunks": {})", dice_.between(2, 4)));
     std::string schedule = draws("schedule") ? dice_.among({"gpipe", "1f1b", "interleaved", "zero-bubble"}) : "1f1b";
     strategy_.push_back(format(R"("schedule": "{}")", schedule));
     return schedule;

@@ -16,6 +16,8 @@ from workloads import add_program_option, model_path, run_plait
 
 # Megatron's attention was not fused: the scores went through memory.
 CLUSTER = {"plait": 1, "base": "dgx-a100-80gb", "fused_attention": False, "bf16_sums_in_f32": False}
+# Nor did it yet cut its collectives up to run beside their matmuls.
+NO_OVERLAP = ["--tp-chunks", "1"]
 # The largest relative errors that pass. Beyond them the exit status is 1.
 MEAN_LIMIT, WORST_LIMIT = 0.06, 0.12
 
@@ -69,7 +71,7 @@ def main() -> int:
                 ("each block", ["--recompute"], model.full_seconds),
                 ("attention", ["--sequence-parallel", "--recompute=h.*.attend"], model.selective_seconds),
             ):
-                predicted = predict(plait, [*model.flags(), *flags, "--cluster", str(cluster)])
+                predicted = predict(plait, [*model.flags(), *flags, *NO_OVERLAP, "--cluster", str(cluster)])
                 errors.append(abs(predicted / published - 1))
                 row = f"{published:.2f} s | {predicted:.2f} s | {predicted / published - 1:+.1%}"
                 print(f"| {model.name} | {what} | {row} |", flush=True)

@@ -16,9 +16,9 @@ int translate(int argc, char** argv) {
   cl::opt<std::string> model(cl::Positional, cl::Required, cl::desc("MODEL"));
   cl::opt<std::string> strategy("strategy"), schedule("schedule"), precision("precision", cl::init("f32"));
   cl::opt<int64_t> dp("dp"), cp("cp"), tp("tp"), pp("pp"), stages("virtual-stages"), microbatches("microbatches"),
-      zero("zero");
+      zero("zero"), tpChunks("tp-chunks"), lossChunks("loss-chunks");
   cl::opt<double> bucket("bucket-mb");
-  cl::opt<bool> sequence("sequence-parallel");
+  cl::opt<bool> sequence("sequence-parallel"), cheap("recompute-cheap");
   cl::list<std::string> sizes("set"), recompute("recompute", cl::ValueOptional);
   cl::ParseCommandLineOptions(argc, argv, "A model in MLIR; the options are those of `plait compile`\n");
 
@@ -26,6 +26,9 @@ int translate(int argc, char** argv) {
                                           ifGiven(schedule), ifGiven(zero), ifGiven(bucket), sequence},
                                 .precision = precision};
   options.flags.cp = ifGiven(cp);
+  options.flags.recomputeCheap = cheap;
+  options.flags.tpChunks = ifGiven(tpChunks);
+  options.flags.lossChunks = ifGiven(lossChunks);
   if (!strategy.empty()) options.strategy = plait::Source::fromFile(strategy);
   if (!recompute.empty()) std::erase(options.flags.recompute.emplace(recompute.begin(), recompute.end()), "");
   for (const llvm::StringRef setting : sizes) {

@@ -154,6 +154,10 @@ void addPlanOptions(CLI::App& app, PlanOptions& plan, bool modelOnly = false) {
         if (!flags.recompute) flags.recompute.emplace();
         if (pattern != "true") flags.recompute->push_back(pattern);  // CLI11's value for a bare flag.
       });
+  section.flag("--recompute-cheap", flags.recomputeCheap, "Compute norms and activations again, but no matmul");
+  section.number("--tp-chunks", flags.tpChunks, kOne,
+                 "Overlap tensor shards' traffic with matmuls in N chunks (default: by size)");
+  section.number("--loss-chunks", flags.lossChunks, kOne, "Make the logits in N chunks of rows (default: by size)");
   const std::vector<CLI::Option*> byHand =
       app.get_options([](CLI::Option* option) { return option->get_group() == kCompileGroup; });
   CLI::Option* automatic =

@@ -43,7 +43,8 @@ void declareStrategy(mlir::OpBuilder& b, const Model& model, const Strategy& str
                          strategy.virtualStages, strategy.microbatches, strategy.schedule, strategy.zero,
                          strategy.sequenceParallel, static_cast<uint64_t>(strategy.bucketMb * (1 << 20)),
                          patternList(b, strategy.recompute), strategy.recomputeBlocks,
-                         strategy.zeroGroup > 0 ? b.getStrArrayAttr(zeroAxes) : nullptr);
+                         strategy.zeroGroup > 0 ? b.getStrArrayAttr(zeroAxes) : nullptr, strategy.recomputeCheap,
+                         strategy.tpChunks, strategy.lossChunks);
   for (const PlaceRule& rule : strategy.rules) {
     ir::RuleOp::create(b, locate(b.getContext(), rule.location), patternList(b, rule.layers), rule.devices,
                        meshOf(b, strategy, std::ssize(rule.devices) / rule.shards, rule.contextShards, rule.shards),

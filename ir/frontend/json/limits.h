@@ -25,5 +25,7 @@ inline constexpr double kLargestBucketMb = 1 << 20;
 inline constexpr int64_t kMaxDevices = 65'536;
 inline constexpr int64_t kMaxMicrobatches = 4096;
 inline constexpr int64_t kMaxVirtualStages = 256;
+inline constexpr int64_t kMaxTpChunks = 16;
+inline constexpr int64_t kMaxLossChunks = 64;
 
 }  // namespace plait::frontend

@@ -44,6 +44,8 @@ void readFlags(const StrategyFlags& flags, Strategy& strategy) {
   readIntegerFlag("--microbatches", flags.microbatches, 1, kMaxMicrobatches, strategy.microbatches);
   readIntegerFlag("--zero", flags.zero, 0, 3, strategy.zero);
   readIntegerFlag("--zero-group", flags.zeroGroup, 1, kMaxDevices, strategy.zeroGroup);
+  readIntegerFlag("--tp-chunks", flags.tpChunks, 1, kMaxTpChunks, strategy.tpChunks);
+  readIntegerFlag("--loss-chunks", flags.lossChunks, 1, kMaxLossChunks, strategy.lossChunks);
   if (const int64_t devices = int64_t{strategy.dp} * strategy.tp * strategy.pp; devices > kMaxDevices) {
     failAt({}, fmt::format("--dp {} --tp {} --pp {} needs {} devices, more than the limit of {}", strategy.dp,
                            strategy.tp, strategy.pp, devices, kMaxDevices));
@@ -55,6 +57,7 @@ void readFlags(const StrategyFlags& flags, Strategy& strategy) {
   if (flags.schedule) strategy.schedule = readSchedule(Field(json::Value{*flags.schedule}, "--schedule"));
   if (flags.bucketMb) strategy.bucketMb = readBucket(Field(json::Value{*flags.bucketMb}, "--bucket-mb"));
   strategy.sequenceParallel |= flags.sequenceParallel;
+  strategy.recomputeCheap |= flags.recomputeCheap;
 }
 
 /// Settings that have nothing to act on are dropped, so that no summary claims them and no pass makes room for them.
@@ -84,6 +87,7 @@ void dropIdleSettings(Strategy& strategy) {
                                   strategy.zeroGroup, members)));
   }
   if (!shards) drop(strategy.sequenceParallel, false, "sequence parallelism has no effect without tensor shards");
+  if (!shards && strategy.tpChunks > 1) drop(strategy.tpChunks, 0, "tp_chunks has no effect without tensor shards");
 }
 
 }  // namespace
@@ -119,6 +123,7 @@ std::string Strategy::summary() const {
           fmt::format("in groups of {}", rules.empty() ? zeroGroupAmong(int64_t{dp} * cp, cp) : zeroGroup));
   mention(sequenceParallel, ", ", "sequence parallel");
   mention(recomputeBlocks || !recompute.empty(), ", ", "recomputation");
+  mention(recomputeCheap, ", ", "cheap ops recomputed");
   return text;
 }
 
@@ -136,7 +141,7 @@ Strategy readStrategy(const json::Value* file, const StrategyFlags& flags, const
     checkVersion(root, "strategy");
     if (root.find("entries")) root.fail("this is a model file, expected a strategy");
     root.allowKeys({"plait", "place", "microbatches", "schedule", "zero", "zero_group", "recompute",
-                    "sequence_parallel", "bucket_mb"});
+                    "sequence_parallel", "bucket_mb", "recompute_cheap", "tp_chunks", "loss_chunks"});
     if (const auto place = root.find("place")) strategy.rules = readPlaceRules(*place, paths);
     if (const auto count = root.find("microbatches")) {
       strategy.microbatches = static_cast<int32_t>(readSize(*count, model.sizes, 1, kMaxMicrobatches));
@@ -146,6 +151,11 @@ Strategy readStrategy(const json::Value* file, const StrategyFlags& flags, const
     if (const auto members = root.find("zero_group"))
       strategy.zeroGroup = static_cast<int32_t>(readSize(*members, model.sizes, 1, kMaxDevices));
     if (const auto patterns = root.find("recompute")) recompute = readPatterns(*patterns);
+    if (const auto cheap = root.find("recompute_cheap")) strategy.recomputeCheap = cheap->boolean();
+    if (const auto count = root.find("tp_chunks"))
+      strategy.tpChunks = static_cast<int32_t>(readSize(*count, model.sizes, 1, kMaxTpChunks));
+    if (const auto count = root.find("loss_chunks"))
+      strategy.lossChunks = static_cast<int32_t>(readSize(*count, model.sizes, 1, kMaxLossChunks));
     if (const auto sequence = root.find("sequence_parallel")) strategy.sequenceParallel = sequence->boolean();
     if (const auto bucket = root.find("bucket_mb")) strategy.bucketMb = readBucket(*bucket);
   }

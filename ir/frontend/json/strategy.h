@@ -37,6 +37,9 @@ struct Strategy {
   double bucketMb = 25;
   std::vector<LocatedPattern> recompute;
   bool recomputeBlocks = false;  ///< Each repeated instance, or each stage where nothing repeats.
+  bool recomputeCheap = false;
+  int32_t tpChunks = 0;  ///< 0 where the sizes decide, as for `lossChunks`.
+  int32_t lossChunks = 0;
   std::vector<std::string> warnings;
 
   /// Among how many of that many replicas ZeRO shards: the most that divide them into equal groups. Context shards

@@ -31,6 +31,9 @@ void bindOptions(nb::module_& module) {
       .def_rw("zero_group", &StrategyFlags::zeroGroup)
       .def_rw("bucket_mb", &StrategyFlags::bucketMb)
       .def_rw("sequence_parallel", &StrategyFlags::sequenceParallel)
+      .def_rw("tp_chunks", &StrategyFlags::tpChunks)
+      .def_rw("loss_chunks", &StrategyFlags::lossChunks)
+      .def_rw("recompute_cheap", &StrategyFlags::recomputeCheap)
       .def_rw("recompute", &StrategyFlags::recompute);
   nb::class_<CompileOptions>(module, "CompileOptions")
       .def(nb::init<>())

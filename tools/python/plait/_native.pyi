@@ -34,6 +34,9 @@ class StrategyFlags:
     bucket_mb: float | None
     sequence_parallel: bool
     recompute: list[str] | None
+    recompute_cheap: bool
+    tp_chunks: int | None
+    loss_chunks: int | None
 
 class CompileOptions:
     strategy: Source | None

@@ -28,6 +28,9 @@ class Options(TypedDict, total=False):
     sequence_parallel: bool | None
     bucket_mb: float | None
     recompute: bool | str | Sequence[str] | None
+    recompute_cheap: bool | None
+    tp_chunks: int | None
+    loss_chunks: int | None
     auto: bool | None
     devices: int | None
     cluster: Document | None
@@ -60,6 +63,9 @@ STRATEGY_FLAGS = (
     "zero_group",
     "sequence_parallel",
     "bucket_mb",
+    "recompute_cheap",
+    "tp_chunks",
+    "loss_chunks",
 )
 RUN_FLAGS = ("seed", "gpus", "share_gpus", "partition_gpus", "threads", "timeout", "stress")
 
