@@ -21,6 +21,7 @@ using mlir::Operation;
 constexpr double kAtOnce = -1;
 constexpr double kTransferLead = 0.25;
 constexpr double kOddGroupDelay = 1.0 / 16;
+constexpr double kQueuedTransferDelay = 2 * kOddGroupDelay;
 
 /// Appends the actions of the loop over `units`, of which the first has the number `first`.
 void orderLoop(llvm::ArrayRef<Operation*> units, int32_t first, const Pipeline& pipeline, Timetable timetable,
@@ -28,6 +29,8 @@ void orderLoop(llvm::ArrayRef<Operation*> units, int32_t first, const Pipeline& 
   llvm::DenseMap<Operation*, size_t> numbers;
   std::vector<std::vector<size_t>> followers(units.size());
   std::vector<size_t> needs(units.size());
+  std::vector<bool> queued(units.size());  // A transfer that follows another from its fragment to its group.
+  std::set<std::pair<size_t, int32_t>> routes;
   for (auto [number, unit] : llvm::enumerate(units)) {
     std::set<size_t> sources;
     unit->walk([&](Operation* op) {
@@ -35,12 +38,15 @@ void orderLoop(llvm::ArrayRef<Operation*> units, int32_t first, const Pipeline& 
         if (auto found = numbers.find(operand.getDefiningOp()); found != numbers.end()) sources.insert(found->second);
     });
     for (size_t source : sources) followers[source].push_back(number);
+    if (llvm::isa<TransferOp>(unit) && !sources.empty())
+      queued[number] = !routes.emplace(*sources.begin(), placementOf(unit).getGroup()).second;
     needs[number] = sources.size();
     numbers[unit] = number;
   }
   std::vector<std::vector<size_t>> missing(pipeline.microbatches, needs);
   using Ready = std::tuple<double, size_t, int64_t>;
   std::priority_queue<Ready, std::vector<Ready>, std::greater<>> ready;
+  double now = 0;  // When the latest fragment has its last pass.
   auto release = [&](size_t number, int64_t microbatch) {
     const PlacementAttr placement = placementOf(units[number]);
     const bool transfer = llvm::isa<TransferOp>(units[number]);
@@ -49,8 +55,11 @@ void orderLoop(llvm::ArrayRef<Operation*> units, int32_t first, const Pipeline& 
     // received before it sent, a message would wait for all those before it in the pipeline.
     const double time =
         timetable(pipeline, {placement.getStage(), phase, microbatch}) + placement.getGroup() % 2 * kOddGroupDelay;
-    // A transfer leaves as soon as its tensor exists, or else just before it is needed.
-    ready.emplace(!transfer ? time : needs[number] > 0 ? kAtOnce : time - kTransferLead, number, microbatch);
+    // A transfer leaves as soon as its tensor exists, or else just before it is needed. But a receive that is queued
+    // behind another cannot start until the sender is done, and NCCL starts a GPU's kernels in order. It would hold up
+    // the collectives of the receiver's present fragment, so it follows that fragment.
+    const double departure = queued[number] ? now + kQueuedTransferDelay : kAtOnce;
+    ready.emplace(!transfer ? time : needs[number] > 0 ? departure : time - kTransferLead, number, microbatch);
   };
   for (size_t number = 0; number < units.size(); ++number)
     for (int64_t microbatch = 0; microbatch < pipeline.microbatches && needs[number] == 0; ++microbatch)
@@ -58,6 +67,14 @@ void orderLoop(llvm::ArrayRef<Operation*> units, int32_t first, const Pipeline& 
   while (!ready.empty()) {
     const auto [time, number, microbatch] = ready.top();
     ready.pop();
+    if (auto fragment = llvm::dyn_cast<FragmentOp>(units[number])) {
+      // The last stage has both passes in one fragment, which starts at the forward pass's time.
+      const PlacementAttr placement = placementOf(units[number]);
+      const bool both =
+          fragment.getPhasesAttr() && placement.getPhase() == Phase::Forward &&
+          llvm::is_contained(fragment.getPhasesAttr(), PhaseAttr::get(fragment.getContext(), Phase::Backward));
+      now = both ? timetable(pipeline, {placement.getStage(), Phase::Backward, microbatch}) : time;
+    }
     actions.push_back({first + static_cast<int32_t>(number), static_cast<int32_t>(microbatch)});
     for (size_t follower : followers[number])
       if (--missing[microbatch][follower] == 0) release(follower, microbatch);
