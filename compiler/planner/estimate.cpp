@@ -7,11 +7,16 @@ namespace {
 
 using Kind = plan::Collective::Kind;
 
+/// Among how many of that many copies ZeRO shards.
+int64_t sharersAmong(int64_t copies, const Settings& settings) {
+  return settings.zeroGroup > 0 ? std::min(settings.zeroGroup, copies) : copies;
+}
+
 }  // namespace
 
-Estimator::Estimator(Tables& tables, const StageMap& stageMap, int64_t microbatches)
+Estimator::Estimator(Tables& tables, const StageMap& stageMap, int64_t microbatches, bool recomputeCheap)
     : tables_(tables),
-      profile_(tables.profile(stageMap.sequenceParallel)),
+      profile_(tables.profile({stageMap.sequenceParallel, recomputeCheap})),
       stageMap_(stageMap),
       microbatches_(static_cast<double>(microbatches)),
       model_(tables.cluster(), static_cast<double>(stageMap.deviceCount()), stageMap.stages[0].group.size()) {
@@ -19,7 +24,7 @@ Estimator::Estimator(Tables& tables, const StageMap& stageMap, int64_t microbatc
   std::map<int64_t, size_t> lanes;
   parts_.reserve(stageMap.stages.size());
   for (const Stage& stage : stageMap.stages) {
-    const Table& table = tables.at(stage.group, microbatches, stageMap.sequenceParallel, devices);
+    const Table& table = tables.at(stage.group, microbatches, {stageMap.sequenceParallel, recomputeCheap}, devices);
     const size_t lane = lanes.try_emplace(stage.group.first, lanes.size()).first->second;
     Part& part = parts_.emplace_back(Part{&stage, &table, lane, table.between(stage.begin, stage.end)});
     for (int32_t layer = stage.begin; layer < stage.end; ++layer) {
@@ -67,9 +72,9 @@ double Estimator::leastSeconds() const {
   return microbatches_ * std::ranges::max(lanes);
 }
 
-double Estimator::stateBytes(const Part& part, int64_t zero) const {
+double Estimator::stateBytes(const Part& part, const Settings& settings) const {
   const auto shardedFrom = [&](int64_t level) {
-    return zero >= level ? 1 / static_cast<double>(part.stage->group.replicas) : 1;
+    return settings.zero >= level ? 1 / static_cast<double>(sharersAmong(part.stage->group.copies(), settings)) : 1;
   };
   const bool halves = profile_.precision == plan::Precision::BF16;
   const double weights = halves ? 4 * shardedFrom(1) + 2 * shardedFrom(3) : 4 * shardedFrom(3);
@@ -87,13 +92,14 @@ double Estimator::inFlight(size_t stage, Schedule schedule) const {
   return std::min(microbatches_, (2 * following - 1) / static_cast<double>(stageMap_.virtualStages));
 }
 
-void Estimator::fit(Estimate& estimate, Schedule schedule, int64_t zero, double limit,
-                    std::vector<double>& extra) const {
+void Estimator::fit(Estimate& estimate, const Settings& settings, double limit, std::vector<double>& extra) const {
+  const Schedule schedule = settings.schedule;
+  const int64_t zero = settings.zero;
   std::vector<double> held(lanes_);
   std::vector<double> working(lanes_);
   for (size_t index = 0; const Part& part : parts_) {
     held[part.lane] +=
-        stateBytes(part, zero) + (part.totals.savedBytes + part.receivedBytes) * inFlight(index++, schedule);
+        stateBytes(part, settings) + (part.totals.savedBytes + part.receivedBytes) * inFlight(index++, schedule);
     // Whole gradients and gathered weights of the layers in flight.
     const double unsharded = zero == 0 ? 0 : part.largestWeights * (zero == 3 ? 12 : 8);
     working[part.lane] = std::max(working[part.lane], part.workingBytes + unsharded);
@@ -117,20 +123,24 @@ void Estimator::fit(Estimate& estimate, Schedule schedule, int64_t zero, double 
   for (size_t lane = 0; lane < lanes_; ++lane) estimate.bytes = std::max(estimate.bytes, held[lane] + working[lane]);
 }
 
-Estimator::Exchange Estimator::exchange(const Part& part, int64_t zero) const {
+Estimator::Exchange Estimator::exchange(const Part& part, const Settings& settings) const {
   constexpr double kBucketBytes = 25 << 20;
+  const int64_t zero = settings.zero;
   const Group& group = part.stage->group;
-  const sim::CollectiveGroup collectiveGroup = tables_.collectiveGroupOf(group, plan::AxisRole::Data);
+  const int64_t sharers = sharersAmong(group.copies(), settings);
+  const sim::CollectiveGroup collectiveGroup = tables_.collectiveGroupOf(group, sharers, group.shards);
   const auto inBuckets = [&](Kind kind, double width) {
     const double bytes = part.totals.trained * width;
     const double buckets = std::max(1.0, bytes / std::max(kBucketBytes, part.largestWeights * width));
     return buckets * model_.collective(kind, collectiveGroup, bytes / buckets);
   };
-  const double owned = part.totals.trained / (zero > 0 ? static_cast<double>(group.replicas) : 1);
+  const double owned = part.totals.trained / (zero > 0 ? static_cast<double>(sharers) : 1);
   // The update reads the gradient twice, reads and writes the weight and each moment, and writes a bf16 copy.
   Exchange result{.afterwards = model_.kernel(owned * (18 + 8 * profile_.optimizerStates), 0)};
   (zero >= 2 ? result.eachMicrobatch : result.besideLast) =
       inBuckets(zero == 0 ? Kind::AllReduce : Kind::ReduceScatter, 4);
+  result.besideLast += model_.collective(
+      Kind::AllReduce, tables_.collectiveGroupOf(group, group.copies() / sharers, sharers * group.shards), 4 * owned);
   const double gather = zero == 0 ? 0 : inBuckets(Kind::AllGather, profile_.precision == plan::Precision::BF16 ? 2 : 4);
   if (zero == 3) {
     result.eachMicrobatch += 2 * gather;
@@ -140,10 +150,10 @@ Estimator::Exchange Estimator::exchange(const Part& part, int64_t zero) const {
   return result;
 }
 
-Estimate Estimator::operator()(Schedule schedule, int64_t zero, double limit) const {
+Estimate Estimator::operator()(const Settings& settings, double limit) const {
   Estimate estimate;
   std::vector<double> extra(parts_.size());
-  fit(estimate, schedule, zero, limit, extra);
+  fit(estimate, settings, limit, extra);
 
   const double interference = tables_.cluster().interference;
   const auto unhidden = [&](double traffic, double beside) {
@@ -156,9 +166,9 @@ Estimate Estimator::operator()(Schedule schedule, int64_t zero, double limit) co
   double allSeconds = 1e-12;
   for (size_t index = 0; index < parts_.size(); ++index) {
     const Part& part = parts_[index];
-    const Exchange sent = exchange(part, zero);
+    const Exchange sent = exchange(part, settings);
     const double transfers = (profile_.trains ? 2 : 1) * part.transferSeconds;
-    const double computing = part.totals.allSeconds() + extra[index];
+    const double computing = std::max(part.totals.allSeconds(), part.totals.hiddenSeconds) + extra[index];
     const double seconds = computing + unhidden(sent.eachMicrobatch, computing) + transfers;
     laneSeconds[part.lane] += seconds;
     laneTails[part.lane] +=
@@ -170,7 +180,7 @@ Estimate Estimator::operator()(Schedule schedule, int64_t zero, double limit) co
   }
   const double slowest = std::ranges::max(laneSeconds);
   double bubble = std::max(0.0, std::ranges::max(ends) - slowest) / static_cast<double>(stageMap_.virtualStages);
-  if (schedule == Schedule::ZeroBubble) bubble *= std::max(1.0 / 3, 1 - 2 * weightSeconds / allSeconds);
+  if (settings.schedule == Schedule::ZeroBubble) bubble *= std::max(1.0 / 3, 1 - 2 * weightSeconds / allSeconds);
   estimate.seconds = std::max(microbatches_ * slowest + bubble, std::ranges::max(ends)) + std::ranges::max(laneTails) +
                      tables_.cluster().stepUs * 1e-6;
   return estimate;

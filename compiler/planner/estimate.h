@@ -17,13 +17,14 @@ struct Estimate {
   std::vector<bool> recomputed;
 };
 
-/// For one stage map and number of micro-batches. The tables and the stage map must outlive it.
+/// For one stage map, number of micro-batches and choice of `Settings::recomputeCheap`. The tables and the stage map
+/// must outlive it.
 class Estimator {
  public:
-  Estimator(Tables& tables, const StageMap& stageMap, int64_t microbatches);
+  Estimator(Tables& tables, const StageMap& stageMap, int64_t microbatches, bool recomputeCheap = false);
 
   /// Recomputes as few blocks as it takes to stay within `limit` bytes, or all.
-  Estimate operator()(Schedule schedule, int64_t zero, double limit) const;
+  Estimate operator()(const Settings& settings, double limit) const;
 
   /// No schedule is faster.
   double leastSeconds() const;
@@ -50,11 +51,11 @@ class Estimator {
   };
 
   void addEdges();
-  double stateBytes(const Part& part, int64_t zero) const;
+  double stateBytes(const Part& part, const Settings& settings) const;
   double inFlight(size_t stage, Schedule schedule) const;
-  Exchange exchange(const Part& part, int64_t zero) const;
+  Exchange exchange(const Part& part, const Settings& settings) const;
   /// Adds to `extra` the seconds that each stage recomputes.
-  void fit(Estimate& estimate, Schedule schedule, int64_t zero, double limit, std::vector<double>& extra) const;
+  void fit(Estimate& estimate, const Settings& settings, double limit, std::vector<double>& extra) const;
 
   Tables& tables_;
   const Profile& profile_;

@@ -36,17 +36,25 @@ double weighedSeconds(const Trial& trial) {
 
 int32_t featuresOf(const Strategy& strategy) {
   const StageMap& stageMap = strategy.stageMap;
-  const std::array used = {stageMap.stages.size() > 1, stageMap.stages[0].group.shards > 1,
-                           stageMap.sequenceParallel,  strategy.schedule != Schedule::OneFOneB,
-                           strategy.microbatches > 1,  strategy.recomputedCount() > 0};
-  return static_cast<int32_t>(std::ranges::count(used, true) + strategy.zero);
+  const Group& group = stageMap.stages[0].group;
+  const Settings& settings = strategy.settings;
+  const std::array used = {stageMap.stages.size() > 1,
+                           group.shards > 1,
+                           group.contextShards > 1,
+                           stageMap.sequenceParallel,
+                           settings.schedule != Schedule::OneFOneB,
+                           settings.microbatches > 1,
+                           settings.zeroGroup > 0,
+                           settings.recomputeCheap,
+                           strategy.recomputedCount() > 0};
+  return static_cast<int32_t>(std::ranges::count(used, true) + settings.zero);
 }
 
 Trial runTrial(const Request& request, const Profile& profile, const Strategy& strategy) {
   Trial trial{.description = describe(strategy),
               .file = printStrategy(strategy, profile),
               .devices = strategy.stageMap.deviceCount(),
-              .recomputes = strategy.recomputedCount() > 0,
+              .recomputes = strategy.recomputedCount() > 0 || strategy.settings.recomputeCheap,
               .regular = strategy.stageMap.regular(),
               .features = featuresOf(strategy)};
   CompileOptions options = request.options;
@@ -82,7 +90,7 @@ class Search {
       : request_(request), tables_(tables), ranking_(tables, devices) {}
 
   void findFastest() {
-    const Totals& all = tables_.at({}, 1, false, 1).before.back();
+    const Totals& all = tables_.alone().before.back();
     const double leastBytes =
         all.frozen * tables_.profile().frozenWidth() + 4 * all.trained * (1 + tables_.profile().optimizerStates);
     if (leastBytes <= static_cast<double>(request_.cluster.usableBytes())) tryAll({ranking_.dataParallel()});
@@ -169,7 +177,7 @@ class Search {
 /// Tries 2, 3, 4, 6, 8, 12 … devices. It gives up when four times as many no longer save memory.
 std::optional<int64_t> devicesNeeded(const Request& request, Tables& tables) {
   const auto usable = static_cast<double>(request.cluster.usableBytes());
-  const Totals& all = tables.at({}, 1, false, 1).before.back();
+  const Totals& all = tables.alone().before.back();
   const double leastBytes =
       all.frozen * tables.profile().frozenWidth() + 4 * all.trained * (2 + tables.profile().optimizerStates);
   double least = kNever;
@@ -189,19 +197,28 @@ std::optional<int64_t> devicesNeeded(const Request& request, Tables& tables) {
   return std::nullopt;
 }
 
+Profiles profileVariants(const Request& request) {
+  Profiles profiles;
+  for (const bool recomputeCheap : {false, true}) {
+    const auto profile = [&](bool sequenceParallel) {
+      return profileModel(request.model, request.options, request.entry, {sequenceParallel, recomputeCheap});
+    };
+    std::future<Profile> second = std::async(std::launch::async, profile, true);
+    profiles[{false, recomputeCheap}] = profile(false);
+    profiles[{true, recomputeCheap}] = second.get();
+  }
+  return profiles;
+}
+
 }  // namespace
 
 Outcome findStrategy(const Request& request) {
   json::Field(json::Value{request.devices}, "--devices").integer(1, frontend::kMaxDevices);
-  const auto profile = [&](bool sequenceParallel) {
-    return profileModel(request.model, request.options, request.entry, sequenceParallel);
-  };
-  std::future<Profile> second = std::async(std::launch::async, profile, true);
-  const std::array profiles{profile(false), second.get()};
+  const Profiles profiles = profileVariants(request);
   Tables tables(profiles, request.cluster);
   Search search(request, tables, request.devices);
   search.findFastest();
-  Outcome outcome{profiles[0].entry, search.ranking().estimated(), search.sortedTrials()};
+  Outcome outcome{tables.profile().entry, search.ranking().estimated(), search.sortedTrials()};
   if (!search.found()) outcome.devicesNeeded = devicesNeeded(request, tables);
   return outcome;
 }

@@ -157,6 +157,11 @@ class EntryReader {
     } else if (auto reshard = llvm::dyn_cast<ReshardOp>(op)) {
       addCollective(reshard, work);
     }
+    llvm::TypeSwitch<Operation*>(op).Case<AttentionOp, AttentionGradOp>([&](auto attention) {
+      profile_.sequence = std::max(profile_.sequence, shapeOf(attention.getQ())[1].atBounds());
+      for (int times = llvm::isa<AttentionGradOp>(op) ? 2 : 1; times > 0; --times)
+        work.keysAndValues.insert(work.keysAndValues.end(), {bytesOf(attention.getK()), bytesOf(attention.getV())});
+    });
     for (const Value operand : op->getOperands()) addRead(op, throughViews(operand), layer);
   }
 
@@ -223,9 +228,10 @@ EntryOp keepEntry(mlir::ModuleOp module, const std::string& name) {
 
 }  // namespace
 
-Profile profileModel(const Source& model, CompileOptions options, const std::string& entry, bool sequenceParallel) {
+Profile profileModel(const Source& model, CompileOptions options, const std::string& entry, Variant variant) {
   // Under ZeRO no projections are merged, so each weight counts for its own layer.
-  options.flags = {.dp = 2, .tp = 2, .zero = 1, .sequenceParallel = sequenceParallel};
+  options.flags = {.dp = 2, .tp = 2, .zero = 1, .sequenceParallel = variant.sequenceParallel};
+  options.flags.recomputeCheap = variant.recomputeCheap;
   mlir::MLIRContext context(mlir::MLIRContext::Threading::DISABLED);
   // Warnings about this strategy would mislead: it is nobody's.
   const mlir::ScopedDiagnosticHandler quiet(&context, [](mlir::Diagnostic&) {});

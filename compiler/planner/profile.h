@@ -12,10 +12,12 @@
 
 namespace plait::planner {
 
-/// How work is cut: rows over replicas and micro-batches together, and the rest over tensor shards.
+/// How work is cut: rows over replicas and micro-batches together, each row over context shards, and the rest over
+/// tensor shards.
 struct Parts {
   int64_t rows = 1;
   int64_t shards = 1;
+  int64_t contextShards = 1;
 };
 
 /// A quantity of the whole model. `rows` and `units` count the things in which it can be cut; 0 where it is not.
@@ -29,7 +31,9 @@ struct Amount {
     const auto share = [](int64_t things, int64_t among) {
       return things == 0 ? 1 : static_cast<double>(ceilDiv(things, among)) / static_cast<double>(things);
     };
-    return whole * share(rows, parts.rows) * share(units, parts.shards);
+    // Context shards have even work, so each counts as having that fraction of a row.
+    const double positions = rows == 0 ? 1 : 1 / static_cast<double>(parts.contextShards);
+    return whole * share(rows, parts.rows) * share(units, parts.shards) * positions;
   }
   auto operator<=>(const Amount&) const = default;
 };
@@ -57,7 +61,8 @@ struct Work {
   };
   std::vector<Call> calls;
   std::vector<Collective> collectives;
-  std::vector<Amount> traffic;  ///< The bytes that all other ops read and write, if they fuse.
+  std::vector<Amount> keysAndValues;  ///< The bytes of each that context shards gather, or of its gradient.
+  std::vector<Amount> traffic;        ///< The bytes that all other ops read and write, if they fuse.
   auto operator<=>(const Work&) const = default;
 };
 
@@ -85,11 +90,19 @@ struct Span {
   int32_t end = 0;
 };
 
+/// The settings that change a model's ops, so that each needs a profile of its own.
+struct Variant {
+  bool sequenceParallel = false;
+  bool recomputeCheap = false;
+  auto operator<=>(const Variant&) const = default;
+};
+
 struct Profile {
   std::string entry;
   bool trains = false;
   plan::Precision precision = plan::Precision::F32;
   int64_t batch = 1;
+  int64_t sequence = 0;        ///< The most queries of any attention.
   double optimizerStates = 0;  ///< For each trained element, on average.
   bool frozenInBf16 = false;   ///< The frozen parameters are base weights, and have no f32 master.
 
@@ -108,6 +121,6 @@ struct Profile {
 
 /// Runs the compiler's first passes for two replicas of two shards, and reads how they cut each op. An empty `entry`
 /// stands for the first that trains, or else the first. Throws InputError.
-Profile profileModel(const Source& model, CompileOptions options, const std::string& entry, bool sequenceParallel);
+Profile profileModel(const Source& model, CompileOptions options, const std::string& entry, Variant variant);
 
 }  // namespace plait::planner

@@ -30,40 +30,62 @@ std::set<int64_t> microbatchCounts(int64_t rows) {
 }  // namespace
 
 int Ranking::Traits::distance(const Traits& other) const {
-  return 2 * (shards != other.shards) + 2 * (depth != other.depth) + 2 * (regular != other.regular) +
-         (devices != other.devices) + (virtualStages != other.virtualStages) + (microbatches != other.microbatches) +
-         (zero != other.zero) + (schedule != other.schedule) + (sequenceParallel != other.sequenceParallel);
+  const Settings& a = settings;
+  const Settings& b = other.settings;
+  return 2 * (shards != other.shards) + 2 * (contextShards != other.contextShards) + 2 * (depth != other.depth) +
+         2 * (regular != other.regular) + (devices != other.devices) + (virtualStages != other.virtualStages) +
+         (sequenceParallel != other.sequenceParallel) + (a.microbatches != b.microbatches) + (a.zero != b.zero) +
+         (a.zeroGroup != b.zeroGroup) + (a.schedule != b.schedule) + (a.recomputeCheap != b.recomputeCheap);
 }
 
 Candidate Ranking::Entry::candidate() const {
-  return {{*stageMap, traits.microbatches, traits.schedule, traits.zero, estimate.recomputed},
-          estimate.seconds,
-          estimate.bytes};
+  return {{*stageMap, traits.settings, estimate.recomputed}, estimate.seconds, estimate.bytes};
 }
 
 Ranking::Ranking(Tables& tables, int64_t devices)
     : tables_(tables), devices_(devices), stageMaps_(listStageMaps(tables, devices)) {}
 
-Ranking::Traits Ranking::traitsOf(const StageMap& stageMap) {
+Ranking::Traits Ranking::traitsOf(const StageMap& stageMap, const Settings& settings) {
   return {.shards = stageMap.stages[0].group.shards,
+          .contextShards = stageMap.stages[0].group.contextShards,
           .depth = stageMap.pipelineDepth(),
           .devices = stageMap.deviceCount(),
           .virtualStages = stageMap.virtualStages,
           .sequenceParallel = stageMap.sequenceParallel,
-          .regular = stageMap.regular()};
+          .regular = stageMap.regular(),
+          .settings = settings};
+}
+
+std::vector<Settings> Ranking::settingsFor(const StageMap& stageMap, int64_t microbatches) const {
+  const bool trains = tables_.profile().trains;
+  std::vector schedules{stageMap.virtualStages > 1 ? Schedule::Interleaved : Schedule::OneFOneB};
+  if (trains && stageMap.pipelineDepth() > 1 && stageMap.virtualStages == 1) schedules.push_back(Schedule::ZeroBubble);
+  const Group group =
+      std::ranges::max(stageMap.stages, {}, [](const Stage& stage) { return stage.group.copies(); }).group;
+  const int64_t inNode = tables_.cluster().devicesPerNode / group.shards;
+  const bool nodesMakeGroups = stageMap.regular() && inNode > 1 && inNode < group.copies() &&
+                               group.copies() % inNode == 0 && inNode % group.contextShards == 0;
+  std::vector<Settings> all;
+  for (const Schedule schedule : schedules) {
+    for (int64_t zero = 0; zero <= (group.copies() > 1 ? 3 : 0); ++zero) {
+      // Level 2 differs from 1 only between micro-batches, and only level 3 does anything without gradients.
+      if ((zero == 2 && microbatches == 1) || (!trains && zero % 3 != 0)) continue;
+      all.push_back({microbatches, schedule, zero});
+      // Groups save traffic between nodes where ZeRO has some for each micro-batch.
+      if (zero >= 2 && nodesMakeGroups) all.push_back({microbatches, schedule, zero, inNode});
+    }
+  }
+  return all;
 }
 
 Candidate Ranking::dataParallel() const {
   const StageMap stageMap{{{0, tables_.profile().layerCount(), {0, devices_, 1}}}};
-  const Estimate estimate = Estimator(tables_, stageMap, 1)(Schedule::OneFOneB, 0, kNever);
+  const Estimate estimate = Estimator(tables_, stageMap, 1)({}, kNever);
   return {{stageMap}, estimate.seconds, estimate.bytes};
 }
 
 void Ranking::learn(const Candidate& candidate, double seconds, double bytes) {
-  const Strategy& strategy = candidate.strategy;
-  Traits traits = traitsOf(strategy.stageMap);
-  std::tie(traits.microbatches, traits.zero, traits.schedule) =
-      std::tuple(strategy.microbatches, strategy.zero, strategy.schedule);
+  const Traits traits = traitsOf(candidate.strategy.stageMap, candidate.strategy.settings);
   lessons_.push_back(
       {candidate, traits, (seconds + 1e-12) / (candidate.seconds + 1e-12), (bytes + 1) / (candidate.bytes + 1)});
 }
@@ -94,35 +116,38 @@ bool Ranking::known(const Entry& entry) const {
 
 void Ranking::forEach(const double& cutoff, double limit, const auto& take) {
   const Profile& profile = tables_.profile();
-  const double alone = tables_.at({}, 1, false, 1).before.back().allSeconds();
+  const double alone = tables_.alone().before.back().allSeconds();
   const double optimism = lessons_.empty() ? 1 : std::ranges::min(lessons_, {}, &Lesson::timeFactor).timeFactor;
+  const bool cheapMatters = tables_.profile({.recomputeCheap = true}).kinds != profile.kinds;
   int64_t count = 0;
   for (const StageMap& stageMap : stageMaps_) {
     Traits traits = traitsOf(stageMap);
     if (optimism * alone / static_cast<double>(traits.devices) > cutoff) continue;
-    const auto replicas =
-        std::ranges::minmax(stageMap.stages, {}, [](const Stage& stage) { return stage.group.replicas; });
-    std::vector schedules{traits.virtualStages > 1 ? Schedule::Interleaved : Schedule::OneFOneB};
-    if (profile.trains && traits.depth > 1 && traits.virtualStages == 1) schedules.push_back(Schedule::ZeroBubble);
-    const int64_t rows = ceilDiv(profile.batch, replicas.min.group.replicas);
-    for (const int64_t microbatches : microbatchCounts(rows)) {
+    const Stage narrowest =
+        std::ranges::min(stageMap.stages, {}, [](const Stage& stage) { return stage.group.replicas; });
+    for (const int64_t microbatches : microbatchCounts(ceilDiv(profile.batch, narrowest.group.replicas))) {
       if (traits.virtualStages > 1 && microbatches < traits.depth) continue;
-      const Estimator estimator(tables_, stageMap, microbatches);
-      if (optimism * estimator.leastSeconds() > cutoff) continue;
-      traits.microbatches = microbatches;
-      for (const Schedule schedule : schedules) {
-        traits.schedule = schedule;
-        for (traits.zero = 0; traits.zero <= (replicas.max.group.replicas > 1 ? 3 : 0); ++traits.zero) {
-          // Level 2 differs from 1 only between micro-batches, and only level 3 does anything without gradients.
-          if ((traits.zero == 2 && microbatches == 1) || (!profile.trains && traits.zero % 3 != 0)) continue;
-          const auto [time, memory] = factorsFor(traits);
-          Estimate estimate = estimator(schedule, traits.zero, limit / memory);
-          const double seconds = estimate.seconds * time;
-          const double bytes = estimate.bytes * memory;
-          Entry entry{&stageMap, traits, std::move(estimate), seconds, bytes};
-          ++count;
-          if (!known(entry)) take(std::move(entry));
-        }
+      const Estimator plain(tables_, stageMap, microbatches);
+      if (optimism * plain.leastSeconds() > cutoff) continue;
+      std::optional<Estimator> cheap;
+      // Returns whether memory is short.
+      const auto offer = [&](const Estimator& estimator) {
+        const auto [time, memory] = factorsFor(traits);
+        Estimate estimate = estimator(traits.settings, limit / memory);
+        const double seconds = estimate.seconds * time;
+        const double bytes = estimate.bytes * memory;
+        const bool isShort = bytes > limit || !estimate.recomputed.empty();
+        Entry entry{&stageMap, traits, std::move(estimate), seconds, bytes};
+        ++count;
+        if (!known(entry)) take(std::move(entry));
+        return isShort;
+      };
+      for (const Settings& settings : settingsFor(stageMap, microbatches)) {
+        traits.settings = settings;
+        if (!offer(plain) || !cheapMatters) continue;
+        if (!cheap) cheap.emplace(tables_, stageMap, microbatches, /*recomputeCheap=*/true);
+        traits.settings.recomputeCheap = true;
+        offer(*cheap);
       }
     }
   }

@@ -44,9 +44,9 @@ class Ranking {
  private:
   /// The choices that make two strategies' estimates err alike.
   struct Traits {
-    int64_t shards, depth, devices, virtualStages, microbatches, zero;
-    Schedule schedule;
+    int64_t shards, contextShards, depth, devices, virtualStages;
     bool sequenceParallel, regular;
+    Settings settings;
 
     int distance(const Traits& other) const;
   };
@@ -66,7 +66,9 @@ class Ranking {
     Candidate candidate() const;
   };
 
-  static Traits traitsOf(const StageMap& stageMap);
+  static Traits traitsOf(const StageMap& stageMap, const Settings& settings = {});
+  /// The schedules, levels of ZeRO and groups for it that suit the stage map.
+  std::vector<Settings> settingsFor(const StageMap& stageMap, int64_t microbatches) const;
   std::pair<double, double> factorsFor(const Traits& traits) const;
   bool known(const Entry& entry) const;
   /// Calls `take` for each new candidate. Skips those that are bound to take longer than `cutoff`, which may fall.

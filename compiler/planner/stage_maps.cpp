@@ -9,7 +9,9 @@
 namespace plait::planner {
 namespace {
 
-constexpr int64_t kVirtualStages[] = {1, 2, 3, 4, 6, 8};
+constexpr int64_t kVirtualStages[] = {1, 2, 3, 4, 5, 6, 8};
+/// Of a context shard. With fewer, its matmuls are too small for a GPU.
+constexpr int64_t kFewestPositions = 1024;
 constexpr int64_t kMaxStages = 512;
 /// Up to this, every depth of pipeline is tried; beyond it, those that divide the devices or the blocks.
 constexpr int64_t kShallow = 8;
@@ -20,10 +22,12 @@ class Lister {
   Lister(Tables& tables, int64_t devices) : tables_(tables), profile_(tables.profile()), devices_(devices) {}
 
   std::vector<StageMap> run() && {
-    const bool sequenceMatters = tables_.profile(true).kinds != profile_.kinds;
+    const bool sequenceMatters = tables_.profile({.sequenceParallel = true}).kinds != profile_.kinds;
     for (const int64_t shards : shardCounts(devices_)) {
-      for (const bool sequence : {false, true}) {
-        if (!sequence || (sequenceMatters && shards > 1)) addGrids(shards, sequence);
+      for (const int64_t contextShards : contextShardCounts(devices_ / shards)) {
+        for (const bool sequence : {false, true}) {
+          if (!sequence || (sequenceMatters && shards > 1)) addGrids({0, 1, shards, contextShards}, sequence);
+        }
       }
     }
     addModuleGroups();
@@ -48,8 +52,16 @@ class Lister {
     return counts;
   }
 
-  void addGrids(int64_t shards, bool sequence) {
-    const int64_t rest = devices_ / shards;
+  std::vector<int64_t> contextShardCounts(int64_t devices) const {
+    std::vector<int64_t> counts{1};
+    for (int64_t count = 2; count <= std::min(devices, profile_.sequence / kFewestPositions); ++count)
+      if (devices % count == 0) counts.push_back(count);
+    return counts;
+  }
+
+  /// `replica` is a group of one replica.
+  void addGrids(const Group& replica, bool sequence) {
+    const int64_t rest = devices_ / replica.size();
     const int64_t blocks = std::max<int64_t>(1, std::ssize(profile_.blocks));
     for (int64_t depth = 1; depth <= std::min(rest, kMaxStages); ++depth) {
       if (depth > kShallow && rest % depth != 0 && blocks % depth != 0) continue;
@@ -63,7 +75,7 @@ class Lister {
       for (const int64_t replicas : replicaCounts) {
         for (const int64_t virtualStages : kVirtualStages) {
           if (virtualStages == 1 || (depth > 1 && depth * virtualStages <= kMaxStages))
-            addGrid({0, replicas, shards}, depth, virtualStages, sequence);
+            addGrid({0, replicas, replica.shards, replica.contextShards}, depth, virtualStages, sequence);
         }
       }
     }
@@ -73,7 +85,7 @@ class Lister {
     const int64_t count = depth * virtualStages;
     const auto [cut, fresh] = cuts_.try_emplace({group.shards, sequence, count});
     // Pipelines run small micro-batches, so their stages are balanced for those.
-    if (fresh) cut->second = cutStages(tables_.at({0, 1, group.shards}, profile_.batch, sequence, devices_), count);
+    if (fresh) cut->second = cutStages(tables_.at({0, 1, group.shards}, profile_.batch, {sequence}, devices_), count);
     const std::vector<int32_t>& ends = cut->second;
     if (ends.empty()) return;
     StageMap& stageMap = all_.emplace_back(StageMap{{}, virtualStages, sequence});
@@ -93,7 +105,7 @@ class Lister {
     ends.insert(0);
     std::vector<Stage> result;
     for (auto end = std::next(ends.begin()); end != ends.end(); ++end) result.push_back({*std::prev(end), *end});
-    const Table& table = tables_.at({}, 1, false, 1);
+    const Table& table = tables_.alone();
     const auto weight = [&](const Stage& stage) {
       const Totals part = table.between(stage.begin, stage.end);
       const Totals& all = table.before.back();
@@ -120,7 +132,7 @@ class Lister {
     // Side by side, the slowest gets the next device, or the next node.
     const int64_t perNode = tables_.cluster().devicesPerNode;
     const int64_t step = devices_ >= 2 * perNode * std::ssize(stages) ? perNode : 1;
-    const Table& table = tables_.at({}, 1, false, 1);
+    const Table& table = tables_.alone();
     for (Stage& stage : stages) stage.group = {0, step, 1};
     for (int64_t left = devices_ / step - std::ssize(stages); left > 0; --left) {
       std::ranges::max_element(stages, {}, [&](const Stage& stage) {

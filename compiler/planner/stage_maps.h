@@ -7,8 +7,9 @@
 
 namespace plait::planner {
 
-/// Regular grids of replicas, shards and (virtual) stages, also on fewer devices; and groups of different shapes for
-/// the top-level modules, on the same devices or side by side. Those on the most devices come first.
+/// Regular grids of replicas, context and tensor shards and (virtual) stages, also on fewer devices; and groups of
+/// different shapes for the top-level modules, on the same devices or side by side. Those on the most devices come
+/// first.
 std::vector<StageMap> listStageMaps(Tables& tables, int64_t devices);
 
 /// The `count + 1` ends of stages that take about equally long, at places where little is alive. Empty if the model

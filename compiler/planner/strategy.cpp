@@ -45,7 +45,7 @@ void cover(const Stage& stage, const Profile& profile, std::vector<std::string>&
 
 json::Value devicesOf(const Group& group) {
   json::List replicas;
-  for (int64_t replica = 0; replica < group.replicas; ++replica) {
+  for (int64_t replica = 0; replica < group.copies(); ++replica) {
     json::List shards;
     for (int64_t shard = 0; shard < group.shards; ++shard)
       shards.push_back({group.first + replica * group.shards + shard});
@@ -67,7 +67,9 @@ json::Value rulesOf(const StageMap& stageMap, const Profile& profile) {
       if (other.group == stage.group) cover(other, profile, paths);
     }
     if (stageMap.stages.size() == 1) paths = {"*"};
-    rules.push_back({json::Object{member("layers", patternsFor(paths)), member("devices", devicesOf(stage.group))}});
+    json::Object rule{member("layers", patternsFor(paths)), member("devices", devicesOf(stage.group))};
+    if (stage.group.contextShards > 1) rule.push_back(member("cp", {stage.group.contextShards}));
+    rules.push_back({rule});
   }
   return {rules};
 }
@@ -88,7 +90,9 @@ int64_t StageMap::pipelineDepth() const {
 
 bool StageMap::regular() const {
   return std::ranges::all_of(stages, [&](const Stage& stage) {
-    return stage.group.replicas == stages[0].group.replicas && stage.group.shards == stages[0].group.shards;
+    Group moved = stage.group;
+    moved.first = stages[0].group.first;
+    return moved == stages[0].group;
   });
 }
 
@@ -96,11 +100,14 @@ int64_t Strategy::recomputedCount() const { return std::ranges::count(recomputed
 
 std::string printStrategy(const Strategy& strategy, const Profile& profile) {
   json::Object file{member("plait", {int64_t{1}}), member("place", rulesOf(strategy.stageMap, profile))};
-  if (strategy.microbatches > 1) file.push_back(member("microbatches", {strategy.microbatches}));
-  if (strategy.schedule != Schedule::OneFOneB) {
-    file.push_back(member("schedule", {std::string(kScheduleNames[static_cast<size_t>(strategy.schedule)])}));
+  const Settings& settings = strategy.settings;
+  if (settings.microbatches > 1) file.push_back(member("microbatches", {settings.microbatches}));
+  if (settings.schedule != Schedule::OneFOneB) {
+    file.push_back(member("schedule", {std::string(kScheduleNames[static_cast<size_t>(settings.schedule)])}));
   }
-  if (strategy.zero > 0) file.push_back(member("zero", {strategy.zero}));
+  if (settings.zero > 0) file.push_back(member("zero", {settings.zero}));
+  if (settings.zeroGroup > 0) file.push_back(member("zero_group", {settings.zeroGroup}));
+  if (settings.recomputeCheap) file.push_back(member("recompute_cheap", {true}));
   if (strategy.stageMap.sequenceParallel) file.push_back(member("sequence_parallel", {true}));
   std::vector<std::string> recomputed;
   for (size_t block = 0; block < strategy.recomputed.size(); ++block) {
@@ -119,6 +126,7 @@ std::string describe(const Strategy& strategy) {
   if (stageMap.regular()) {
     const Group& group = stageMap.stages[0].group;
     mention(group.replicas > 1, fmt::format("dp {}", group.replicas));
+    mention(group.contextShards > 1, fmt::format("cp {}", group.contextShards));
     mention(group.shards > 1, fmt::format("tp {}", group.shards));
     mention(stageMap.stages.size() > 1, fmt::format("pp {}", stageMap.pipelineDepth()));
     mention(text.empty(), "one device");
@@ -130,10 +138,13 @@ std::string describe(const Strategy& strategy) {
     text = "groups " + text;
   }
   mention(stageMap.virtualStages > 1, fmt::format("{} virtual stages", stageMap.virtualStages));
-  mention(strategy.microbatches > 1, fmt::format("{} micro-batches", strategy.microbatches));
-  mention(strategy.schedule == Schedule::ZeroBubble, "zero-bubble");
-  mention(strategy.zero > 0, fmt::format("ZeRO {}", strategy.zero));
+  const Settings& settings = strategy.settings;
+  mention(settings.microbatches > 1, fmt::format("{} micro-batches", settings.microbatches));
+  mention(settings.schedule == Schedule::ZeroBubble, "zero-bubble");
+  mention(settings.zero > 0, fmt::format("ZeRO {}", settings.zero));
+  mention(settings.zeroGroup > 0, fmt::format("in groups of {}", settings.zeroGroup), " ");
   mention(stageMap.sequenceParallel, "sequence parallel");
+  mention(settings.recomputeCheap, "cheap ops recomputed");
   mention(strategy.recomputedCount() > 0,
           fmt::format("{} of {} recomputed", strategy.recomputedCount(), strategy.recomputed.size()));
   return text;

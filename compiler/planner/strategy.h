@@ -9,13 +9,16 @@
 
 namespace plait::planner {
 
-/// Consecutive devices, shards first.
+/// Consecutive devices: tensor shards first, then context shards, then replicas.
 struct Group {
   int64_t first = 0;
   int64_t replicas = 1;
   int64_t shards = 1;
+  int64_t contextShards = 1;
 
-  int64_t size() const { return replicas * shards; }
+  /// How many devices have the same parameters, and so sum their gradients.
+  int64_t copies() const { return replicas * contextShards; }
+  int64_t size() const { return copies() * shards; }
   bool operator==(const Group&) const = default;
 };
 
@@ -42,11 +45,18 @@ struct StageMap {
 
 enum class Schedule : uint8_t { OneFOneB, Interleaved, ZeroBubble };
 
-struct Strategy {
-  StageMap stageMap;
+/// What a strategy says beside where the layers run and which blocks are recomputed.
+struct Settings {
   int64_t microbatches = 1;
   Schedule schedule = Schedule::OneFOneB;
   int64_t zero = 0;
+  int64_t zeroGroup = 0;  ///< 0 for all of a group's copies.
+  bool recomputeCheap = false;
+};
+
+struct Strategy {
+  StageMap stageMap;
+  Settings settings;
   std::vector<bool> recomputed;  ///< As `Profile::blocks`; may be empty for none.
 
   int64_t recomputedCount() const;

@@ -1,6 +1,7 @@
 #include "compiler/planner/tables.h"
 
 #include <algorithm>
+#include <cmath>
 #include <numeric>
 
 #include "support/rounding.h"
@@ -8,37 +9,75 @@
 namespace plait::planner {
 namespace {
 
+/// Only one projection runs beside each gather of keys and values, and it is often the shorter of the two.
+constexpr double kExposedOfContext = 0.3;
+
+/// About how many chunks the compiler makes of a collective among tensor shards in the forward pass. One stays exposed.
+double chunksOf(double bytes) { return std::clamp(std::floor(bytes / (8 << 20)), 1.0, 4.0); }
+
 double sumOf(const std::vector<Amount>& amounts, Parts parts) {
   double sum = 0;
   for (const Amount& amount : amounts) sum += amount.at(parts);
   return sum;
 }
 
-double secondsOf(const Work& work, Parts parts, plan::Precision precision, const sim::CostModel& model,
-                 const sim::CollectiveGroup& shards) {
-  double seconds = model.kernel(sumOf(work.traffic, parts), 0);
-  for (const Work::Call& call : work.calls) {
-    plan::SizedCall sized{.op = call.op, .attributes = call.attributes, .precision = precision};
-    for (const auto& [name, dtype, shape] : call.operands) {
-      sized.operands.push_back({name, dtype});
-      for (const Amount& extent : shape) sized.operands.back().shape.push_back(extent.at(parts));
-    }
-    seconds += plan::schemaOf(call.op).seconds(sized, model);
-  }
-  for (const Work::Collective& op : work.collectives) seconds += model.collective(op.kind, shards, op.bytes.at(parts));
-  return seconds;
-}
+/// Prices the layers on one device of a group.
+struct Pricing {
+  Parts parts;
+  plan::Precision precision;
+  sim::CostModel model;
+  double interference;
+  sim::CollectiveGroup shards;
+  sim::CollectiveGroup contextShards;
 
-Table makeTable(const Profile& profile, Parts parts, const sim::CostModel& model, const sim::CollectiveGroup& shards) {
+  double arithmetic(const Work& work) const {
+    double seconds = model.kernel(sumOf(work.traffic, parts), 0);
+    for (const Work::Call& call : work.calls) {
+      plan::SizedCall sized{.op = call.op, .attributes = call.attributes, .precision = precision};
+      for (const auto& [name, dtype, shape] : call.operands) {
+        sized.operands.push_back({name, dtype});
+        for (const Amount& extent : shape) sized.operands.back().shape.push_back(extent.at(parts));
+      }
+      seconds += plan::schemaOf(call.op).seconds(sized, model);
+    }
+    return seconds;
+  }
+
+  /// The bytes of whole sequences that context shards hold for a moment.
+  double gathered(const Work& work) const {
+    return parts.contextShards == 1 ? 0 : sumOf(work.keysAndValues, {parts.rows, parts.shards});
+  }
+
+  Totals totalsOf(const LayerCosts& layer) const {
+    Totals totals{.savedBytes = sumOf(layer.saved, parts),
+                  .trained = sumOf(layer.trained, parts),
+                  .frozen = sumOf(layer.frozen, parts)};
+    for (size_t pass = 0; const Work& work : layer.passes) {
+      // Context shards also put what they gather in order.
+      double seconds = arithmetic(work) + model.kernel(gathered(work), 0);
+      const auto communicate = [&](double duration, double exposedShare) {
+        totals.hiddenSeconds += duration * (1 - exposedShare);
+        seconds += duration * std::lerp(interference, 1.0, exposedShare);
+      };
+      for (const Work::Collective& op : work.collectives) {
+        const double bytes = op.bytes.at(parts);
+        communicate(model.collective(op.kind, shards, bytes), pass == 0 ? 1 / chunksOf(bytes) : 0);
+      }
+      communicate(model.collective(plan::Collective::Kind::AllGather, contextShards, gathered(work)),
+                  kExposedOfContext);
+      totals.seconds[pass++] = seconds;
+    }
+    return totals;
+  }
+};
+
+Table makeTable(const Profile& profile, const Pricing& pricing) {
+  const Parts parts = pricing.parts;
   std::vector<Totals> kinds;
   std::vector<double> stored;
   for (const LayerCosts& kind : profile.kinds) {
-    Totals totals{{}, sumOf(kind.saved, parts), sumOf(kind.trained, parts), sumOf(kind.frozen, parts)};
-    for (size_t pass = 0; pass < kind.passes.size(); ++pass) {
-      totals.seconds[pass] = secondsOf(kind.passes[pass], parts, profile.precision, model, shards);
-    }
-    kinds.push_back(totals);
-    stored.push_back(sumOf(kind.stored, parts));
+    kinds.push_back(pricing.totalsOf(kind));
+    stored.push_back(sumOf(kind.stored, parts) + pricing.gathered(kind.passes[1]));
   }
   Table table{parts, {Totals()}, {}, std::vector<double>(profile.layerCount() + 1)};
   for (const int32_t kind : profile.kindOf) {
@@ -59,6 +98,7 @@ Table makeTable(const Profile& profile, Parts parts, const sim::CostModel& model
 
 void Totals::add(const Totals& other, double factor) {
   for (size_t pass = 0; pass < seconds.size(); ++pass) seconds[pass] += factor * other.seconds[pass];
+  hiddenSeconds += factor * other.hiddenSeconds;
   savedBytes += factor * other.savedBytes;
   trained += factor * other.trained;
   frozen += factor * other.frozen;
@@ -70,28 +110,29 @@ Totals Table::between(int32_t begin, int32_t end) const {
   return totals;
 }
 
-sim::CollectiveGroup Tables::collectiveGroupOf(const Group& group, plan::AxisRole role) const {
+sim::CollectiveGroup Tables::collectiveGroupOf(const Group& group, int64_t members, int64_t stride) const {
   const int64_t perNode = cluster_.devicesPerNode;
-  const bool replicas = role == plan::AxisRole::Data;
-  const int64_t members = replicas ? group.replicas : group.shards;
-  const int64_t stride = replicas ? group.shards : 1;
   const int64_t nodes = std::min(members, (group.first + (members - 1) * stride) / perNode - group.first / perNode + 1);
-  // Some replica straddles two nodes unless the shards divide a node.
-  if (!replicas && nodes == 1 && perNode % members != 0 && group.size() > perNode) return {members, 2, 1};
+  // Some set straddles two nodes unless the sets divide a node.
+  if (members > 1 && nodes == 1 && perNode % (members * stride) != 0 && group.size() > perNode) return {members, 2, 1};
   return {members, nodes, members / nodes};
 }
 
-const Table& Tables::at(const Group& group, int64_t microbatches, bool sequenceParallel, int64_t devices) {
-  const Profile& chosen = profile(sequenceParallel);
+const Table& Tables::at(const Group& group, int64_t microbatches, Variant variant, int64_t devices) {
+  const Profile& chosen = profile(variant);
   // Cuts whose largest parts are the same share a table.
-  const Parts parts{ceilDiv(chosen.batch, ceilDiv(chosen.batch, group.replicas * microbatches)), group.shards};
-  const sim::CollectiveGroup shards = collectiveGroupOf(group, plan::AxisRole::Tensor);
+  const Parts parts{ceilDiv(chosen.batch, ceilDiv(chosen.batch, group.replicas * microbatches)), group.shards,
+                    group.contextShards};
+  const sim::CollectiveGroup shards = collectiveGroupOf(group, group.shards, 1);
+  const sim::CollectiveGroup contextShards = collectiveGroupOf(group, group.contextShards, group.shards);
   const int64_t busy = cluster_.concurrentArithmetic > 0 ? devices : 1;
   const int64_t inStep = cluster_.concurrentMemory > 0 ? group.size() : 1;
-  const auto [table, fresh] =
-      known_.try_emplace({parts.rows, parts.shards, sequenceParallel, shards.nodes, busy, inStep});
-  if (fresh)
-    table->second = makeTable(chosen, parts, sim::CostModel(cluster_, static_cast<double>(busy), inStep), shards);
+  const auto [table, fresh] = known_.try_emplace(
+      {variant, {parts.rows, parts.shards, parts.contextShards, shards.nodes, contextShards.nodes, busy, inStep}});
+  if (fresh) {
+    const sim::CostModel model(cluster_, static_cast<double>(busy), inStep);
+    table->second = makeTable(chosen, {parts, chosen.precision, model, cluster_.interference, shards, contextShards});
+  }
   return table->second;
 }
 

@@ -13,6 +13,8 @@ namespace plait::planner {
 /// Of some layers, for one micro-batch.
 struct Totals {
   std::array<double, 3> seconds{};  ///< Forward, backward, weight gradients.
+  /// Of collectives that run beside the arithmetic. `seconds` has only what they slow it by.
+  double hiddenSeconds = 0;
   double savedBytes = 0;
   double trained = 0;  ///< Elements of parameters.
   double frozen = 0;
@@ -31,25 +33,28 @@ struct Table {
   Totals between(int32_t begin, int32_t end) const;
 };
 
-/// Makes each table once. The profiles, without and with sequence parallelism, and the cluster must outlive it.
+using Profiles = std::map<Variant, Profile>;
+
+/// Makes each table once. The profiles, of all variants, and the cluster must outlive it.
 class Tables {
  public:
-  Tables(const std::array<Profile, 2>& profiles, const sim::Cluster& cluster)
-      : profiles_(profiles), cluster_(cluster) {}
+  Tables(const Profiles& profiles, const sim::Cluster& cluster) : profiles_(profiles), cluster_(cluster) {}
 
-  const Profile& profile(bool sequenceParallel = false) const { return profiles_[sequenceParallel]; }
+  const Profile& profile(Variant variant = {}) const { return profiles_.at(variant); }
   const sim::Cluster& cluster() const { return cluster_; }
 
   /// `devices` are those of the whole plan.
-  const Table& at(const Group& group, int64_t microbatches, bool sequenceParallel, int64_t devices);
+  const Table& at(const Group& group, int64_t microbatches, Variant variant, int64_t devices);
+  /// The whole batch on one device.
+  const Table& alone() { return at({}, 1, {}, 1); }
 
-  /// The replicas of the group's first shard, or the shards of its first replica.
-  sim::CollectiveGroup collectiveGroupOf(const Group& group, plan::AxisRole role) const;
+  /// The slowest of the group's sets of `members` devices that lie `stride` apart.
+  sim::CollectiveGroup collectiveGroupOf(const Group& group, int64_t members, int64_t stride) const;
 
  private:
-  const std::array<Profile, 2>& profiles_;
+  const Profiles& profiles_;
   const sim::Cluster& cluster_;
-  std::map<std::array<int64_t, 6>, Table> known_;
+  std::map<std::pair<Variant, std::array<int64_t, 7>>, Table> known_;
 };
 
 }  // namespace plait::planner

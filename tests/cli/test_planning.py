@@ -159,15 +159,40 @@ def test_a_tied_weight_travels_beside_the_pipeline() -> None:
 
 def test_a_near_tie_goes_to_the_plan_with_memory_to_spare() -> None:
     sizes = ["--set=width=512", "--set=seq=16384", "--set=depth=32", "--set=batch=1"]
-    pick, fastest, *_ = search(*GPT, *sizes, "--devices", 1, "--cluster", cluster(memory_gb=8, reserved_gb=0))
-    assert pick["peak_bytes"] < 0.95 * 8 * 2**30 < fastest["peak_bytes"]
+    pick, fastest, *_ = search(*GPT, *sizes, "--devices", 1, "--cluster", cluster(memory_gb=6.8, reserved_gb=0))
+    assert pick["peak_bytes"] < 0.95 * 6.8 * 2**30 < fastest["peak_bytes"]
     assert 1 < pick["predicted_step_seconds"] / fastest["predicted_step_seconds"] < 1.025
     assert fastest["fits"] and "less memory to spare" in fastest["why_it_lost"]
 
 
 def test_a_near_tie_goes_to_groups_of_one_shape() -> None:
-    sizes = {"width": 4096, "hidden": 14336, "depth": 32, "head": 128, "seq": 8192, "batch": 16}
+    sizes = {"width": 4096, "hidden": 14336, "depth": 32, "head": 128, "seq": 8192, "batch": 8}
     settings = [f"--set={name}={value}" for name, value in sizes.items()]
     pick, fastest, *_ = search(ROOT / "tools/bench/models/llama.json", *settings, "--precision=bf16", "--devices", 8)
     assert pick["strategy"].startswith("dp 8") and fastest["strategy"].startswith("groups")
     assert "less simple" in fastest["why_it_lost"]
+
+
+def test_a_cut_through_two_tensors_does_not_make_stages_take_turns() -> None:
+    rules = [{"layers": ["wte"], "devices": [[0, 1]]}, {"layers": ["h.1.down"], "devices": [[2, 3]]}]
+    strategy = write("cut.json", json.dumps({"plait": 1, "place": rules, "microbatches": 16}))
+    words = [ROOT / "tools/bench/models/gpt2.json", "--precision=bf16", "--strategy", strategy, "--cluster"]
+    words[1:1] = [f"--set={size}" for size in ("width=4096", "heads=16", "depth=4", "vocab=100", "batch=64")]
+    # Parts of one processor do not use NCCL, and so need not start their kernels in order.
+    in_any_order = predict(*words, cluster(concurrent_memory=8))[0]
+    assert predict(*words, cluster())[0] < 1.05 * in_any_order
+
+
+def test_long_sequences_get_context_shards() -> None:
+    sizes = ["--set=width=1024", "--set=seq=65536", "--set=heads=2", "--set=batch=1"]
+    pick = search(*GPT, *sizes, "--devices", 8)[0]
+    assert re.search("cp [48]", pick["strategy"]), pick
+    assert predict(*GPT, *sizes, "--strategy", "strategy.json", "--cluster", "dgx-h100")[0] == pytest.approx(
+        pick["predicted_step_seconds"], rel=1e-5
+    )
+
+
+def test_zero_stays_inside_nodes_that_have_slow_links() -> None:
+    slow = cluster(devices_per_node=4, memory_gb=2.5, reserved_gb=0, between_nodes={"gb_per_second": 1})
+    trials = search(*GPT, "--set=batch=512", "--set=seq=512", "--devices", 8, "--cluster", slow)
+    assert any("in groups of" in trial["strategy"] for trial in trials), trials

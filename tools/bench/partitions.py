@@ -44,7 +44,7 @@ CASES = {
 
 
 def write_copies(model: dict[str, Any], folder: Path) -> tuple[Path, Path]:
-    """A model that holds the original once for each device and adds up the losses, and the strategy that places them."""
+    """A model that holds this one once for each device and adds up the losses, and the strategy that places them."""
     inputs = list(model["inputs"])
     names = [f"copy{device}" for device in range(DEVICES)]
     loss = [layer.get("name") for layer in model["layers"]].index(model["entries"]["train"]["loss"])
