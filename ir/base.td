@@ -154,7 +154,8 @@ def ExtentAttr : AttrDef<Plait_Dialect, "Extent"> {
   let description = [{
     A polynomial in a call's sizes and a device's coordinates, with `div` (which rounds down), `min` and `max`.
     `size("seq", 512)` is from 1 to 512, and so is `rows("batch", 512)`, which counts samples. `dp(4)` is the
-    coordinate, from 0 to 3, on the axis `dp`. Extents count as equal if their canonical forms are.
+    coordinate, from 0 to 3, on the axis `dp`. `routed("moe", 32)` is 32, and counts rows in the order of the
+    `sort_by_expert` of the layer `moe`. Extents count as equal if their canonical forms are.
 
     ```mlir
     #tokens = #plait.extent<rows("batch", 64) * size("seq", 512)>
@@ -176,6 +177,7 @@ def MeshAttr : AttrDef<Plait_Dialect, "Mesh"> {
     (`data`) or the parameters (`tensor`). There may be any number of either. Shardings and extents also know the axis
     `microbatch`, which comes before these. No axis may have that name, or that of a function of extents. A data
     axis that is marked `context` shares out the positions of each sequence, and samples only where there is none.
+    The axes that are marked `expert` share out the experts inside a mixture of experts.
 
     ```mlir
     #eight_devices = #plait.mesh<dp = data 2, cp = data 2 context, tp = tensor 2>

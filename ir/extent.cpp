@@ -75,8 +75,8 @@ Atom binaryAtom(Atom::Kind kind, const Extent& a, const Extent& b, int64_t low, 
 }  // namespace
 
 Extent Extent::fromAtom(Atom atom) {
-  // A batch of one stays symbolic, so that its axis is still known to count samples.
-  if (atom.low == atom.high && atom.kind != Atom::Kind::Size) return atom.low;
+  // A batch of one stays symbolic, so that its axis is still known to count samples. Routed rows do likewise.
+  if (atom.low == atom.high && atom.kind != Atom::Kind::Size && atom.kind != Atom::Kind::Routed) return atom.low;
   return fromTerms({{1, {std::make_shared<const Atom>(std::move(atom))}}}, 0);
 }
 
@@ -127,6 +127,26 @@ Extent Extent::coordinate(const std::string& axis, int64_t count) {
                    .name = axis,
                    .high = count - 1,
                    .spelling = axis + "(" + std::to_string(count) + ")"});
+}
+
+Extent Extent::routed(std::string routing, const Extent& capacity) {
+  std::string spelling = "routed(\"";
+  llvm::raw_string_ostream stream(spelling);
+  llvm::printEscapedString(routing, stream);
+  stream << "\", " << capacity.spelling() << ")";
+  return fromAtom({.kind = Atom::Kind::Routed,
+                   .name = std::move(routing),
+                   .lhs = capacity,
+                   .low = capacity.lowerBound(),
+                   .high = capacity.upperBound(),
+                   .spelling = spelling});
+}
+
+const Atom* Extent::asRouted() const {
+  if (constant_ != 0 || terms().size() != 1 || terms()[0].coefficient != 1 || terms()[0].atoms.size() != 1)
+    return nullptr;
+  const Atom* atom = terms()[0].atoms[0].get();
+  return atom->kind == Atom::Kind::Routed ? atom : nullptr;
 }
 
 Extent operator+(const Extent& a, const Extent& b) {
@@ -253,7 +273,7 @@ int64_t Extent::atBounds() const {
                : atom->kind == Atom::Kind::Div ? divideDown(a, b)
                : atom->kind == Atom::Kind::Min ? std::min(a, b)
                : atom->kind == Atom::Kind::Max ? std::max(a, b)
-                                               : 0;
+                                               : a;  // A coordinate's is 0.
     }
     sum += value;
   }
@@ -278,6 +298,7 @@ llvm::ArrayRef<Extent::Term> Extent::terms() const {
 std::string Extent::str() const {
   return format(*this, [](const Atom& atom) -> std::string {
     if (atom.kind == Atom::Kind::Size || atom.kind == Atom::Kind::Coordinate) return atom.name;
+    if (atom.kind == Atom::Kind::Routed) return "routed rows";
     return std::string(functionName(atom.kind)) + "(" + atom.lhs.str() + ", " + atom.rhs.str() + ")";
   });
 }

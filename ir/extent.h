@@ -31,6 +31,8 @@ class Extent {
   static Extent size(std::string name, int64_t bound, bool batch);
   /// The position on the mesh's `axis`, from 0 to `count` - 1.
   static Extent coordinate(const std::string& axis, int64_t count);
+  /// `capacity`, as the number of rows in the order that the layer `routing` gives them (ir/routed_rows.h).
+  static Extent routed(std::string routing, const Extent& capacity);
 
   friend Extent operator+(const Extent& a, const Extent& b);
   friend Extent operator-(const Extent& a, const Extent& b);
@@ -47,6 +49,8 @@ class Extent {
   std::optional<Extent> exactDiv(const Extent& divisor) const;
 
   std::optional<int64_t> asConstant() const { return polynomial_ ? std::nullopt : std::optional(constant_); }
+  /// Null unless it is just one `routed` extent.
+  const Atom* asRouted() const;
   /// Proved for all sizes and coordinates; not always tight.
   int64_t lowerBound() const;
   int64_t upperBound() const;
@@ -77,11 +81,11 @@ class Extent {
 
 /// What a polynomial cannot take apart.
 struct Atom {
-  enum class Kind : uint8_t { Size, Coordinate, Div, Min, Max };
+  enum class Kind : uint8_t { Size, Coordinate, Div, Min, Max, Routed };
   Kind kind = Kind::Size;
-  std::string name;  ///< Of the size, or of the coordinate's axis.
+  std::string name;  ///< Of the size, the coordinate's axis or the routing.
   bool batch = false;
-  Extent lhs;  ///< Div, Min and Max
+  Extent lhs;  ///< Div, Min and Max; and the value of Routed.
   Extent rhs;
   int64_t low = 0;
   int64_t high = 0;

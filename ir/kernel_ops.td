@@ -10,7 +10,8 @@ def FusedOp : Plait_TensorOp<"fused", [IsolatedFromAbove, SingleBlock]> {
     Only in a `fused` entry. The body's arguments and what it yields are the operands and the results, with extents of 1
     added or left out so that they broadcast to the iteration domain; only a table that `lookup` reads keeps its shape.
     A `reduce` along `column_axis` is a row reduction. Any other is a sum over all rows or all points, which is only
-    yielded. `label` names the layers that the kernel serves.
+    yielded. `label` names the layers that the kernel serves. With the attribute `idle_rows`, as in `sort_by_expert`, the
+    last operand holds the number of rows at which the kernel stops.
 
     ```mlir
     !x = !plait.tensor<[4, 8] f32>

@@ -25,6 +25,8 @@ struct MeshAxis {
   int64_t size = 1;
   /// The members of this data axis are context shards: where a tensor has a sequence, they share out its positions.
   bool context = false;
+  /// Inside a mixture of experts, its members share out the experts instead. It is a data or a tensor axis.
+  bool expert = false;
 
   operator llvm::StringRef() const { return name; }
   Extent coordinate() const { return Extent::coordinate(name, size); }
@@ -32,7 +34,7 @@ struct MeshAxis {
 };
 
 inline llvm::hash_code hash_value(const MeshAxis& axis) {
-  return llvm::hash_combine(axis.name, axis.role, axis.size, axis.context);
+  return llvm::hash_combine(axis.name, axis.role, axis.size, axis.context, axis.expert);
 }
 
 inline llvm::hash_code hash_value(const std::vector<MeshAxis>& axes) { return llvm::hash_combine_range(axes); }

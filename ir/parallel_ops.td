@@ -44,7 +44,8 @@ def OrthogonalizeOp : Plait_TensorOp<"orthogonalize"> {
     take the matrices' dtype.
 
     The matrices have one shape. The op takes each as it lies, and its result lies alike. `localize` deals them out whole
-    to all devices of the group, so that the iteration itself sends nothing.
+    to all devices of the group, so that the iteration itself sends nothing. An operand of three dimensions is a stack of
+    matrices, such as those of a layer's experts.
 
     ```mlir
     !m = !plait.tensor<[4, 8] f32>

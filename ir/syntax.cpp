@@ -16,6 +16,12 @@ ParseResult parseCall(mlir::AsmParser& parser, llvm::StringRef name, Extent& res
     result = Extent::size(size, bound, name == "rows");
     return success();
   }
+  if (name == "routed") {
+    std::string routing;
+    if (parser.parseString(&routing) || parser.parseComma() || parseExtent(parser, result)) return failure();
+    result = Extent::routed(routing, result);
+    return success();
+  }
   if (name != "div" && name != "min" && name != "max") {
     if (parser.parseInteger(bound)) return failure();
     result = Extent::coordinate(name.str(), bound);
@@ -113,7 +119,8 @@ ParseResult parseSharding(mlir::AsmParser& parser, Sharding& sharding) {
 }
 
 void printMeshAxis(mlir::AsmPrinter& printer, const MeshAxis& axis) {
-  printer << axis.name << " = " << roleName(axis.role) << " " << axis.size << (axis.context ? " context" : "");
+  printer << axis.name << " = " << roleName(axis.role) << " " << axis.size << (axis.context ? " context" : "")
+          << (axis.expert ? " expert" : "");
 }
 
 ParseResult parseMeshAxis(mlir::AsmParser& parser, MeshAxis& axis) {
@@ -125,6 +132,7 @@ ParseResult parseMeshAxis(mlir::AsmParser& parser, MeshAxis& axis) {
     axis.role = role;
     if (parser.parseInteger(axis.size)) return failure();
     axis.context = role == AxisRole::Data && succeeded(parser.parseOptionalKeyword("context"));
+    axis.expert = succeeded(parser.parseOptionalKeyword("expert"));
     return success();
   }
   return parser.emitError(parser.getCurrentLocation(), "expected data or tensor");

@@ -78,7 +78,7 @@ mlir::LogicalResult MeshAttr::verify(llvm::function_ref<mlir::InFlightDiagnostic
                                      // NOLINTNEXTLINE(performance-unnecessary-value-param): as generated
                                      std::vector<MeshAxis> axes) {
   // An axis's name is also the function that gives its coordinate in an extent.
-  llvm::SmallVector<llvm::StringRef> taken = {kMicrobatchAxis, "rows", "size", "div", "min", "max"};
+  llvm::SmallVector<llvm::StringRef> taken = {kMicrobatchAxis, "rows", "size", "routed", "div", "min", "max"};
   for (const MeshAxis& axis : axes) {
     if (llvm::is_contained(taken, axis.name)) return emitError() << "the name '" << axis.name << "' is taken";
     if (axis.size < 1) return emitError() << "an axis needs a member";

@@ -11,7 +11,7 @@ plait_mlir_library(plait_passes
           optimizer/multi_tensor.cpp optimizer/orthogonalize.cpp optimizer/update_counters.cpp
           optimizer/update_rules.cpp
           partition/choose.cpp partition/conversion.cpp partition/cut.cpp partition/fallbacks.cpp partition/localize.cpp
-          partition/outlook.cpp partition/partition.cpp partition/place.cpp partition/query_ranges.cpp
+          partition/experts.cpp partition/outlook.cpp partition/partition.cpp partition/place.cpp partition/query_ranges.cpp
           partition/reshard.cpp partition/sequences.cpp partition/shard_states.cpp partition/stage_cuts.cpp
           schedule/bucket_collectives.cpp schedule/form_fragments.cpp schedule/schedule.cpp
           schedule/tied_weights.cpp schedule/timeline.cpp schedule/timetables.cpp
@@ -19,6 +19,6 @@ plait_mlir_library(plait_passes
 
 plait_mlir_library(plait_fusion
   SOURCES fusion/fusions.cpp fusion/windows.cpp fusion/fuse.cpp fusion/graph.cpp fusion/local_maxima.cpp
-          fusion/prepare.cpp fusion/regions.cpp
+          fusion/prepare.cpp fusion/regions.cpp fusion/row_limits.cpp
   DEPENDS plait_module_pass)
 set_target_properties(plait_fusion PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)

@@ -49,7 +49,7 @@ inline bool joinsStates(mlir::Operation* op) {
 
 inline bool onlyFeedsMatmuls(mlir::Operation* op) {
   return llvm::all_of(op->getUsers(), [](mlir::Operation* user) {
-    return llvm::isa<ir::ContractOp, ir::CotangentOp>(user) ||
+    return llvm::isa<ir::ContractOp, ir::GroupedMatmulOp, ir::CotangentOp>(user) ||
            (llvm::isa<ir::TransposeOp>(user) && onlyFeedsMatmuls(user));
   });
 }
@@ -57,7 +57,9 @@ inline bool onlyFeedsMatmuls(mlir::Operation* op) {
 /// The state that the op only transposes or splits on its way into matmuls, as in `x @ weight.T`; else null.
 inline mlir::Value viewedState(mlir::Operation* op) {
   using namespace ir;
-  if (!llvm::isa<TransposeOp, SplitOp>(op) || !isForward(op) || !onlyFeedsMatmuls(op)) return {};
+  // The experts' biases are read as matrices of one column.
+  const bool isBias = llvm::isa<ReshapeOp>(op) && llvm::any_of(op->getUsers(), llvm::IsaPred<GroupedMatmulOp>);
+  if ((!isBias && !llvm::isa<TransposeOp, SplitOp>(op)) || !isForward(op) || !onlyFeedsMatmuls(op)) return {};
   const mlir::Value source = op->getOperand(0);
   return source.getDefiningOp<StateOp>() ? source : viewedState(source.getDefiningOp());
 }

@@ -41,6 +41,8 @@ class Chooser {
       loopedRows();
     }
     mapping_.prefetch = tuning_.prefetch && mapping_.kind == Mapping::Kind::Persistent && mapping_.grid != Grid::Cover;
+    // Only the device knows how many rows there are, and blocks that find none would still take time.
+    if (program_.rowLimit >= 0) mapping_.grid = Grid::Resident;
     mapping_.backwards = tuning_.backwards && !small() && !facts_.multiTensor;
     // Threads past the end compute indices too, and transposed tiles overhang.
     const int64_t overhang = mapping_.transposedAxis >= 0 ? 16 : 1;

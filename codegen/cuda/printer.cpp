@@ -48,7 +48,12 @@ void Printer::openKernel(const char* name, int64_t threads) {
 void Printer::printOperands() {
   for (int32_t axis = 0; axis < program.rank && !facts.multiTensor; ++axis) {
     const Fact& extent = facts.shape[axis];
-    out.line("const Index n{} = {};", axis, extent.exact ? std::to_string(extent.bound) : fmt::format("a.n{}", axis));
+    std::string value = extent.exact ? std::to_string(extent.bound) : fmt::format("a.n{}", axis);
+    if (axis == 0 && program.rowLimit >= 0) {
+      out.line("followPreviousKernel();");
+      value = fmt::format("Index(greatest<i64>(least<i64>({}, *a.p{}), 0))", value, program.rowLimit);
+    }
+    out.line("const Index n{} = {};", axis, value);
   }
   for (size_t operand = 0; operand < program.operands.size(); ++operand) {
     out.line("{0}* p{1} = a.p{1};", storedType(operand), operand);

@@ -92,6 +92,7 @@ plan::Extent Tables::atom(const ir::Atom& atom) {
     return insert({.kind = Kind::Size, .value = size - plan_.sizes.begin(), .upperBound = size->bound}, 1);
   }
   const plan::Extent lhs = extent(atom.lhs);
+  if (atom.kind == ir::Atom::Kind::Routed) return lhs;
   const plan::Extent rhs = extent(atom.rhs);
   return combine(atom.kind == ir::Atom::Kind::Div   ? Kind::Div
                  : atom.kind == ir::Atom::Kind::Min ? Kind::Min

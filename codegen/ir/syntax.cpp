@@ -138,6 +138,7 @@ void ProgramAttr::print(AsmPrinter& printer) const {
   printList(printer, " operands ", llvm::ArrayRef(getValue().operands), printOperand);
   printList(printer, " nodes ", llvm::ArrayRef(getValue().nodes), printNode);
   printList(printer, " stores ", llvm::ArrayRef(getValue().stores), printStore);
+  if (getValue().rowLimit >= 0) printer << " row_limit " << getValue().rowLimit;
   printer << ">";
 }
 
@@ -146,7 +147,9 @@ mlir::Attribute ProgramAttr::parse(AsmParser& parser, mlir::Type) {
   if (parser.parseLess() || parser.parseKeyword("rank") || parser.parseInteger(program.rank) ||
       parser.parseKeyword("operands") || parseList(parser, program.operands, parseOperand) ||
       parser.parseKeyword("nodes") || parseList(parser, program.nodes, parseNode) || parser.parseKeyword("stores") ||
-      parseList(parser, program.stores, parseStore) || parser.parseGreater())
+      parseList(parser, program.stores, parseStore) ||
+      (succeeded(parser.parseOptionalKeyword("row_limit")) && parser.parseInteger(program.rowLimit)) ||
+      parser.parseGreater())
     return {};
   return get(parser.getContext(), program);
 }

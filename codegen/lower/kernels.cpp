@@ -1,6 +1,7 @@
 // Fused regions and multi-tensor kernels.
 #include "codegen/lower/lowering.h"
 #include "codegen/lower/program.h"
+#include "ir/routed_rows.h"
 #include "plait/error.h"
 
 namespace plait::codegen {
@@ -54,6 +55,7 @@ void Lowering::lowerFused(ir::FusedOp op) {
       peers.push_back(operand);
   }
   const llvm::SmallVector<int32_t> nodes = program.addBody(*op.getBody(), arguments);
+  if (const auto idle = op->getAttrOfType<ir::ExtentAttr>(ir::kIdleRows)) program.limitRows(idle.getValue());
   Operands operands(*this, op);
   for (auto [result, yielded, node] : llvm::zip(op.getResults(), op.getBody()->back().getOperands(), nodes)) {
     const Mode mode = program.modeOf(yielded);

@@ -119,7 +119,13 @@ plan::Store::Mode ProgramBuilder::modeOf(Value yielded) const {
   return sum.getDims().size() == domain_.size() ? Mode::TotalSum : Mode::ColumnSum;
 }
 
+void ProgramBuilder::limitRows(const ir::Extent& idle) {
+  program_.rowLimit = static_cast<int32_t>(operands_.size()) - 1;
+  parameters_.push_back(idle);
+}
+
 bool ProgramBuilder::continuesInto(int32_t outer, int32_t inner) const {
+  if (outer == 0 && program_.rowLimit >= 0) return false;
   const auto isIndexed = [&](int32_t axis) {
     return nodes_.contains({.opcode = Opcode::Index, .kind = ValueKind::Int, .immediate = axis});
   };

@@ -22,6 +22,10 @@ class ProgramBuilder {
   llvm::SmallVector<int32_t> addBody(mlir::Block& body, llvm::ArrayRef<Ref> arguments);
   plan::Store::Mode modeOf(mlir::Value yielded) const;
 
+  /// Ends axis 0 at the number that the last operand so far holds, which should save `idle` rows. Call it after
+  /// `addBody`.
+  void limitRows(const ir::Extent& idle);
+
   /// With the column axis last, and as few axes as the operands' strides allow.
   Instruction finish(mlir::MLIRContext* context) &&;
 

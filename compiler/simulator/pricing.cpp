@@ -54,7 +54,8 @@ Price Pricer::operator()(const plan::Kernel& kernel) {
     const auto elementsAlong = [&](uint32_t moving) {
       double count = 1;
       for (int32_t axis = 0; axis < program.rank; ++axis) count *= (moving >> axis & 1) != 0 ? at(part.shape[axis]) : 1;
-      return count;
+      const bool limited = program.rowLimit >= 0 && (moving & 1) != 0 && count > 0;
+      return limited ? count * (1 - at(part.parameters.back()) / at(part.shape[0])) : count;
     };
     points += elementsAlong(~uint32_t{0});
     for (size_t operand = 0; operand < axes.size(); ++operand) bytes += widths[operand] * elementsAlong(axes[operand]);

@@ -26,8 +26,8 @@ inline constexpr std::array kSchedules = {"gpipe", "1f1b", "interleaved", "zero-
 
 /// The regular strategy, as on the command line. The compiler checks every value.
 ///
-/// Beside a file with `place` rules, `dp`, `cp`, `tp`, `pp` and `virtualStages` are refused. The others replace its
-/// keys.
+/// Beside a file with `place` rules, `dp`, `cp`, `tp`, `pp`, `ep` and `virtualStages` are refused. The others replace
+/// its keys.
 struct StrategyFlags {
   std::optional<int64_t> dp;             ///< Data replicas.
   std::optional<int64_t> tp;             ///< Tensor shards.
@@ -50,6 +50,8 @@ struct StrategyFlags {
   std::optional<int64_t> tpChunks = {};
   /// The logits, the loss and their gradients are made in this many chunks of the rows. By default the sizes decide.
   std::optional<int64_t> lossChunks = {};
+  /// Expert shards: each layer's experts are dealt out over this many of a stage's devices. It divides `dp * cp * tp`.
+  std::optional<int64_t> ep = {};
 };
 
 /// Later releases may add to these.

@@ -80,6 +80,7 @@ struct GroupInfo {
   std::vector<int32_t> devices;
   std::vector<std::string> layers;
   int32_t contextShards = 1;  ///< This many neighbouring replicas share each sequence.
+  int32_t expertShards = 1;   ///< Each layer's experts are dealt out over this many of the devices.
 };
 
 /// A verified plan. It never changes, copies are cheap, and any thread may use it.

@@ -78,7 +78,8 @@ LogicalResult SumSquaresOp::verify() {
 
 LogicalResult OrthogonalizeOp::verify() {
   const auto fits = [&](Value matrix) {
-    return typeOf(matrix).rank() == 2 && typeOf(matrix).isFloat() && shapeOf(matrix) == shapeOf(getOperand(0));
+    const int32_t rank = typeOf(matrix).rank();
+    return (rank == 2 || rank == 3) && typeOf(matrix).isFloat() && shapeOf(matrix) == shapeOf(getOperand(0));
   };
   if (!llvm::all_of(getInputs(), fits) || !llvm::equal(getInputs().getTypes(), getResultTypes()))
     return emitOpError("needs float matrices of one shape, and results of their types");

@@ -18,6 +18,7 @@ class FusePass : public ModulePass<impl::FusePassBase<FusePass>, ir::Form::Sched
         fusion::Graph graph(block);
         fusion::assignWindows(graph);
         fusion::rebuild(block, graph, fusion::formFusions(graph));
+        fusion::stopAtIdleRows(block);
       }
     }
   }

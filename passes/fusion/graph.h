@@ -100,4 +100,7 @@ std::vector<Fusion> formFusions(const Graph& graph);
 /// Puts the block's ops in the fusions' order, with a `fused` op for each fusible one.
 void rebuild(mlir::Block& block, const Graph& graph, llvm::ArrayRef<Fusion> fusions);
 
+/// Tells the kernels over routed rows how many of those are in use.
+void stopAtIdleRows(mlir::Block& block);
+
 }  // namespace plait::passes::fusion

@@ -23,6 +23,7 @@ double withHalved(const Extent& extent, llvm::StringRef halved) {
   const auto valueOf = [&](const Atom& atom) {
     if (atom.kind == Atom::Kind::Size) return static_cast<double>(atom.high) / (atom.name == halved ? 2 : 1);
     const double lhs = withHalved(atom.lhs, halved), rhs = withHalved(atom.rhs, halved);
+    if (atom.kind == Atom::Kind::Routed) return lhs;
     if (atom.kind == Atom::Kind::Div) return rhs == 0 ? 0 : lhs / rhs;
     return atom.kind == Atom::Kind::Min ? std::min(lhs, rhs) : std::max(lhs, rhs);
   };

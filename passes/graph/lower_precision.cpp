@@ -35,6 +35,20 @@ llvm::DenseSet<Value> comparedValues(EntryOp entry) {
   return compared;
 }
 
+/// The results of routers, by their layer and shape, which a recomputed copy has too. Rounding them would change
+/// the experts that tokens pick. All that follows from them stays f32 by itself.
+llvm::DenseSet<std::pair<mlir::StringAttr, mlir::Type>> routerLogits(EntryOp entry) {
+  llvm::DenseSet<std::pair<mlir::StringAttr, mlir::Type>> logits;
+  llvm::DenseSet<Operation*> deciding;
+  for (Operation& op : llvm::reverse(*entry.getBody())) {
+    if (!llvm::isa<SortByExpertOp>(op) && !deciding.contains(&op)) continue;
+    if (llvm::isa<ContractOp>(op)) logits.insert({placementOf(&op).getLayer(), op.getResult(0).getType()});
+    if (llvm::isa<Arithmetic, CombineOp>(op)) continue;
+    for (Value operand : op.getOperands()) deciding.insert(operand.getDefiningOp());
+  }
+  return logits;
+}
+
 bool isStoredNarrow(DeclareStateOp state) {
   return state.getType().getDtype() != computeType(state.getType().getDtype());
 }
@@ -81,7 +95,7 @@ void assignAsStored(const Declarations& declarations, AssignOp assign) {
 class Lowering {
  public:
   Lowering(const Declarations& declarations, EntryOp entry)
-      : declarations_(declarations), compared_(comparedValues(entry)) {}
+      : declarations_(declarations), compared_(comparedValues(entry)), logits_(routerLogits(entry)) {}
 
   void visit(Operation* op) {
     const bool weightPhase = placementOf(op).getPhase() == Phase::Weight;
@@ -116,7 +130,8 @@ class Lowering {
     for (const CallOperand& operand : operandsOf(op)) {
       const TypeRule rule = operand.schema->type;
       if (operand.isResult) {
-        if (rule == TypeRule::Narrow || (rule == TypeRule::Accumulator && !weightPhase))
+        if (rule == TypeRule::Narrow || (rule == TypeRule::Accumulator && !weightPhase &&
+                                         !logits_.contains({placementOf(op).getLayer(), operand.value.getType()})))
           store(operand.value, DType::BF16);
         continue;
       }
@@ -127,7 +142,8 @@ class Lowering {
   }
 
   bool sumsOverSamples(Operation* op) const {
-    if (!llvm::isa<ReshardOp>(op)) return false;
+    // Expert shards sum the few terms of one token, as tensor shards do.
+    if (!llvm::isa<ReshardOp>(op) || op->getOperand(0).getDefiningOp<CombineOp>()) return false;
     const Sharding& from = shardingOf(op->getOperand(0));
     return from[kMicrobatchAxis].isPartial() ||
            from.any(declarations_.meshOf(op), AxisRole::Data, &AxisSharding::isPartial);
@@ -153,6 +169,7 @@ class Lowering {
 
   const Declarations& declarations_;
   llvm::DenseSet<Value> compared_;
+  llvm::DenseSet<std::pair<mlir::StringAttr, mlir::Type>> logits_;
   llvm::DenseMap<Value, Value> converted_;
 };
 

@@ -52,6 +52,8 @@ void copyOnDemand(EntryOp entry, llvm::function_ref<bool(Operation*, Operation*)
   for (Operation& reader : *entry.getBody()) {
     auto wanted = [&](Value value) {
       Operation* op = value.getDefiningOp();
+      // A copy might round otherwise and pick other experts, which would give the kept rows another order.
+      if (llvm::any_of(op->getUsers(), llvm::IsaPred<SortByExpertOp>)) return false;
       return isForward(op) && !llvm::isa<StateOp>(op) &&
              placementOf(op).getStage() == placementOf(&reader).getStage() && again(op, &reader);
     };
@@ -120,7 +122,8 @@ class CheapOps {
   CheapOps(EntryOp entry, llvm::function_ref<bool(Operation*)> chosen) : free_(freeOps(entry)) {
     llvm::DenseSet<Value> read;
     for (Operation& op : *entry.getBody()) {
-      if (isForward(&op) && llvm::isa<MapOp, ConcatOp>(op) && !free_.contains(&op) && !joinsStates(&op) && chosen(&op))
+      if (isForward(&op) && llvm::isa<MapOp, ConcatOp, DispatchOp>(op) && !free_.contains(&op) && !joinsStates(&op) &&
+          chosen(&op))
         candidates_.insert(&op);
       for (mlir::OpOperand& use : readsOf(op)) read.insert(storageOf(use.get()));
     }

@@ -101,6 +101,23 @@ llvm::SmallVector<Value> lowerStack(Builder& b, OrthogonalizeOp op, const Mesh& 
                              [&](Value row) { return b.reshape(row, shapeOf(parts.front())); });
 }
 
+/// `part` is a device's part of a layer's experts, of type `whole`. They stay with their expert shard, whose devices
+/// deal them out among themselves.
+Value lowerExperts(Builder& b, OrthogonalizeOp op, const Mesh& mesh, TensorType whole, Value part, Value eps) {
+  Shape shape = whole.getShape();
+  shape[0] = shardOf(shape, whole.getSharding(), mesh).dims[0][0].count;
+  Sharding held, dealt;
+  for (const MeshAxis& axis : mesh.deviceAxes()) {
+    if (axis.size == 1 || whole.getSharding()[axis].splits(0)) continue;
+    held.set(axis, whole.getSharding()[axis]);
+    dealt.set(axis, AxisSharding::split(0, {{shape[0], 1}}));
+  }
+  const TensorType own = b.tensor(shape, whole.getDtype());
+  const Value stack = convertSharding(b, b.placement, mesh, Cargo::Activation, part, own.withSharding(held), dealt);
+  const Value result = iterate(b, op, stack, eps);
+  return convertSharding(b, b.placement, mesh, Cargo::Activation, result, own.withSharding(dealt), held);
+}
+
 }  // namespace
 
 llvm::SmallVector<Value> lowerOrthogonalize(OrthogonalizeOp op, const Mesh& mesh, llvm::ArrayRef<Value> operands) {
@@ -109,6 +126,11 @@ llvm::SmallVector<Value> lowerOrthogonalize(OrthogonalizeOp op, const Mesh& mesh
   Builder b(op);
   llvm::SmallVector<Value> results(op.getNumResults());
   for (const auto& [type, indices] : alike) {
+    if (type.rank() == 3) {
+      for (const size_t index : indices)
+        results[index] = lowerExperts(b, op, mesh, type, operands[index], operands.back());
+      continue;
+    }
     const int64_t each = std::max<int64_t>(kMaxElementsAtOnce / type.elements().atBounds(), 1);
     const auto height = static_cast<size_t>(each * deviceCount(mesh.deviceAxes()));
     for (size_t first = 0; first < indices.size(); first += height) {

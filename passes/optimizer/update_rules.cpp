@@ -136,8 +136,8 @@ MuonMomentum buildMuonMomentum(Builder& b, OptimizerAttr optimizer, Value gradie
 
 Value buildMuonStep(Builder& b, OptimizerAttr optimizer, bool decays, llvm::ArrayRef<Extent> shape, Value parameter,
                     Value direction, const Coefficients& coefficients) {
-  const double scale = rateFactor(optimizer.getAdjustLrFn(), static_cast<double>(shape[0].atBounds()),
-                                  static_cast<double>(shape[1].atBounds()));
+  const double scale = rateFactor(optimizer.getAdjustLrFn(), static_cast<double>(shape.end()[-2].atBounds()),
+                                  static_cast<double>(shape.back().atBounds()));
   if (decays && coefficients.decay) parameter = b.sub(parameter, b.mul(parameter, coefficients.decay));
   return b.sub(parameter, b.mul(direction, b.mul(coefficients.stepSize, scale)));
 }

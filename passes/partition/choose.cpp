@@ -69,8 +69,11 @@ class Chooser {
         axis_(axis),
         assignment_(assignment),
         factors_(usableFactors(op_, axis.size, axis.context)) {
+    // Routed rows lie as their routing says.
+    std::erase_if(factors_, [](const Factor& factor) { return factor.size.asRouted(); });
     if (axis.role == AxisRole::Tensor || (axis.context && keepOnlyPositions())) return;
     const auto countsSamples = [](const Factor& factor) { return factor.size.dependsOnBatch(); };
+    if (axis.expert && llvm::none_of(factors_, countsSamples) && takesDealtExperts()) return;
     // Without samples, replicas may still share out arithmetic. Over micro-batches such an op simply runs once.
     cutsSamples_ =
         axis.role == AxisRole::Microbatch || !llvm::isa<Arithmetic>(op_) || llvm::any_of(factors_, countsSamples);
@@ -95,6 +98,14 @@ class Chooser {
   }
 
  private:
+  /// Whether an operand is the weights of this member's experts, or their gradient. Those should stay where they are.
+  bool takesDealtExperts() const {
+    return llvm::any_of(llvm::seq(op_->getNumOperands()), [&](unsigned operand) {
+      return produced(operand).isSplit() &&
+             (situation_.operands[operand].weight || placementOf(op_).getPhase() == Phase::Weight);
+    });
+  }
+
   /// Leaves context shards the factors that count positions. False if there are none, and they should share out the
   /// samples as replicas do. That is not worth starting for an op that costs no arithmetic.
   bool keepOnlyPositions() {
@@ -215,6 +226,7 @@ class Chooser {
       if (!supply.open) continue;
       if (llvm::isa<ContractOp>(op_)) return matmulCuts(static_cast<unsigned>(index));
       if (llvm::isa<ConvolutionOp, ConvolutionTransposeOp>(op_) && index == 1) return convolutionCuts();
+      if (llvm::isa<GroupedMatmulOp>(op_) && index == 1) return expertCuts();
       if (auto gather = llvm::dyn_cast<GatherRowsOp>(op_); gather && index == 0 && isVocabulary(gather))
         for (const Factor& factor : factors_)
           if (!factor.results[0]) return {plainCut(op_, factor)};
@@ -256,6 +268,17 @@ class Chooser {
         return {cutGiving(op_, factor, {false, 0}, produced(0).segments)};
     for (const Factor& factor : factors_)
       if (factor.operands[1] && factor.results[0]) return {plainCut(op_, factor)};
+    return {};
+  }
+
+  /// By the features that the experts read where those arrive split, and otherwise by those that they write.
+  std::vector<Cut> expertCuts() {
+    for (const Factor& factor : factors_)
+      if (factor.operands[0] && produced(0).splits(1))
+        return {cutGiving(op_, factor, {false, 0}, produced(0).segments)};
+    for (const Factor& factor : factors_)
+      if (factor.results[0])
+        return {cutGiving(op_, factor, {true, 0}, demandedSegments(op_->getResult(0), 1, axis_.size))};
     return {};
   }
 
@@ -314,10 +337,10 @@ class Chooser {
 
 }  // namespace
 
-OpShardings chooseShardings(const Situation& situation) {
+OpShardings chooseShardings(const Situation& situation, bool (*cuts)(const MeshAxis&)) {
   Assignment assignment(situation.op);
   for (const MeshAxis& axis : situation.mesh.axes())
-    if (axis.size > 1) Chooser(situation, axis, assignment).run();
+    if (axis.size > 1 && (!cuts || cuts(axis))) Chooser(situation, axis, assignment).run();
   return assignment.take();
 }
 

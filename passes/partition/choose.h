@@ -52,7 +52,8 @@ struct OpShardings {
 /// A backward op is cut as its forward op is. Otherwise micro-batches and replicas cut a factor that counts samples, if
 /// there is one, context shards one that counts positions, and tensor shards start at a parameter. Among the cuts that
 /// remain, the one wins that costs least in traffic, now and later, and in arithmetic that members repeat.
-OpShardings chooseShardings(const Situation& situation);
+/// With `cuts`, only the axes for which that holds.
+OpShardings chooseShardings(const Situation& situation, bool (*cuts)(const ir::MeshAxis&) = nullptr);
 
 /// The shardings under which result `index` comes as close to `wanted` as the op's rule allows.
 OpShardings shardingsGiving(mlir::Operation* op, const ir::Mesh& mesh, unsigned index, const ir::Sharding& wanted);

@@ -74,6 +74,9 @@ void warnOfRepeats(const Declarations& declarations, AxisRole role, const std::s
 void warnOfGatheredRows(const Declarations& declarations, AxisRole role, const std::string& what) {
   const auto gathers = [&](Operation* op) {
     if (!llvm::isa<ReshardOp>(op) || !isForward(op)) return false;
+    // Expert shards are meant to gather their tokens.
+    const bool dispatches = llvm::all_of(op->getUsers(), llvm::IsaPred<SortByExpertOp, DispatchOp>);
+    if (dispatches && role == AxisRole::Data) return false;
     const TensorType from = typeOf(op->getOperand(0));
     return llvm::any_of(declarations.meshOf(op).axes(), [&](const MeshAxis& axis) {
       const AxisSharding& held = from.getSharding()[axis];

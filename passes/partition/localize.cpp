@@ -1,8 +1,11 @@
 #include "ir/builder.h"
+#include "ir/routed_rows.h"
 #include "passes/module_pass.h"
 #include "passes/optimizer/orthogonalize.h"
+#include "passes/partition/experts.h"
 #include "passes/partition/query_ranges.h"
 #include "passes/partition/reshard.h"
+#include "plait/error.h"
 
 namespace plait::passes {
 
@@ -46,7 +49,8 @@ class Copies {
 
 class Localizer {
  public:
-  Localizer(const Declarations& declarations, Copies& copies) : declarations_(declarations), copies_(copies) {}
+  Localizer(const Declarations& declarations, Copies& copies, EntryOp entry)
+      : declarations_(declarations), copies_(copies), capacities_(declarations, entry) {}
 
   void run(EntryOp entry) {
     const auto ops = llvm::to_vector(llvm::make_pointer_range(*entry.getBody()));
@@ -55,7 +59,9 @@ class Localizer {
       if (auto reshard = llvm::dyn_cast<ReshardOp>(op)) {
         const Value input = reshard.getInput();
         whole_[reshard] = reshard.getType();
-        stand_[reshard] = lowerReshard(declarations_, reshard, standIn(input), whole_[input], placementOf(input));
+        if (routingOf(input)) keepOwnRows(reshard);
+        stand_[reshard] = lowerReshard(declarations_, reshard, standIn(input), capacities_.ownRows(whole_[input]),
+                                       placementOf(input));
       } else if (auto matrices = llvm::dyn_cast<OrthogonalizeOp>(op)) {
         const auto parts = llvm::map_to_vector(op->getOperands(), [&](Value operand) { return standIn(operand); });
         for (auto [result, part] :
@@ -80,7 +86,19 @@ class Localizer {
 
   Value standIn(Value value) const { return stand_.contains(value) ? stand_.at(value) : value; }
 
+  /// Makes a reshard of routed rows one of each device's own rows, of which only the features change.
+  void keepOwnRows(ReshardOp op) {
+    const Sharding &from = whole_[op.getInput()].getSharding(), &to = op.getType().getSharding();
+    const auto movesRows = [&](const MeshAxis& axis) { return from[axis].splits(0) != to[axis].splits(0); };
+    if (llvm::any_of(declarations_.meshOf(op).axes(), movesRows) ||
+        placementOf(op.getInput()).getGroup() != placementOf(op.getResult()).getGroup())
+      throw InternalError("routed rows would move between devices");
+    setPlacement(op, placementOf(op.getResult()).withRepeated(to[kMicrobatchAxis].isSplit()));
+    op.getResult().setType(capacities_.ownRows(op.getType()));
+  }
+
   const Shard& shardFor(TensorType type, int32_t group) {
+    type = capacities_.ownRows(type);
     auto [found, fresh] = shards_.try_emplace({type, group});
     if (fresh) found->second = shardOf(type.getShape(), type.getSharding(), declarations_.mesh(group));
     return found->second;
@@ -123,6 +141,7 @@ class Localizer {
 
   const Declarations& declarations_;
   Copies& copies_;
+  Capacities capacities_;
   llvm::DenseMap<Value, TensorType> whole_;
   llvm::DenseMap<Value, Value> stand_;
   llvm::DenseMap<std::pair<TensorType, int32_t>, Shard> shards_;
@@ -132,7 +151,7 @@ class Localizer {
 class LocalizePass : public ModulePass<impl::LocalizePassBase<LocalizePass>, Form::Sharded, Form::Local> {
   void rewrite(Declarations& declarations) override {
     Copies copies(declarations);
-    for (EntryOp entry : declarations.entries) Localizer(declarations, copies).run(entry);
+    for (EntryOp entry : declarations.entries) Localizer(declarations, copies, entry).run(entry);
     copies.record();
   }
 };

@@ -1,10 +1,12 @@
 // Rebuilds each entry op by op, in order. choose.cpp picks an op's shardings; this file brings its operands there.
 #include "ir/builder.h"
+#include "ir/routed_rows.h"
 #include "llvm/ADT/MapVector.h"
 #include "llvm/Support/SaveAndRestore.h"
 #include "passes/module_pass.h"
 #include "passes/op_kinds.h"
 #include "passes/partition/choose.h"
+#include "passes/partition/experts.h"
 
 namespace plait::passes {
 
@@ -45,9 +47,16 @@ class Partitioner {
   }
 
  private:
-  /// Whether `made` is the whole of a sequence of which `source` has a part on each tensor or context shard.
+  /// Whether `made` is the whole of a sequence of which `source` has a part on each tensor or context shard, or has the
+  /// tokens of all expert shards.
   bool gathersSequence(Value source, Value made) const {
-    if (placementOf(source).getGroup() != group() || typeOf(source).rank() < 3) return false;
+    if (placementOf(source).getGroup() != group()) return false;
+    const auto gathersTokens = [&](const MeshAxis& axis) {
+      return axis.expert && axis.role == AxisRole::Data && shardingOf(source)[axis].isSplit() &&
+             shardingOf(made)[axis].isReplicated();
+    };
+    if (llvm::any_of(mesh().axes(), gathersTokens)) return true;
+    if (typeOf(source).rank() < 3) return false;
     const bool sequenceParallel = declarations_.strategy.getSequenceParallel();
     return llvm::any_of(mesh().axes(), [&](const MeshAxis& axis) {
       return (axis.context || (sequenceParallel && axis.role == AxisRole::Tensor)) &&
@@ -162,8 +171,9 @@ class Partitioner {
     for (Value operand : op->getOperands()) situation.operands.push_back(supplyOf(operand));
     for (Value result : op->getResults()) situation.hints.push_back(hintFor(result));
     if (LayerOp layer = declarations_.layerByPath.lookup(b_.placement.getLayer())) situation.split = layer.getSplit();
-    const OpShardings chosen = chooseShardings(situation);
+    const OpShardings chosen = routingOf(op) ? experts_.choose(situation) : chooseShardings(situation);
     if (shardingGroup) groupCuts_.try_emplace(shardingGroup, chosen.cuts);
+    const llvm::SaveAndRestore dealing(dealsExperts_, llvm::isa<GroupedMatmulOp>(op) && situation.operands[1].open);
     build(op, chosen);
   }
 
@@ -191,8 +201,8 @@ class Partitioner {
 
   /// The nearest sharding without partial results that `value` can have in the current group.
   Sharding ownSharding(Value value) {
-    return deferred_.contains(value.getDefiningOp()) ? sampleSharding(shapeOf(value), mesh())
-                                                     : arriving(versionsOf(value, {}).front()).resolved();
+    if (!deferred_.contains(value.getDefiningOp())) return arriving(versionsOf(value, {}).front()).resolved();
+    return routingOf(value) ? experts_.ofRows(value) : sampleSharding(shapeOf(value), mesh());
   }
 
   /// Terms that lie alike are added first, so that partial sums travel once.
@@ -206,6 +216,9 @@ class Partitioner {
       Value& sum = classes[{placementOf(made).getGroup(), made.getType()}];
       sum = sum ? add(sum, made, placementOf(made)) : made;
     }
+    // The `combine` that follows leaves fewer elements to sum over shards.
+    if (classes.size() == 1 && op.getPrimal().getDefiningOp<DispatchOp>())
+      return versions_[op.getResult()].push_back(classes.front().second);
     Value total;
     for (auto& [key, sum] : classes)
       total = total ? add(total, reshard(sum, sharding), b_.placement) : reshard(sum, sharding);
@@ -248,9 +261,16 @@ class Partitioner {
 
   Sharding decide(DeclareStateOp state, const Sharding& sharding) {
     auto type = state.getType();
-    if (decided_.insert(state.getNameAttr()).second)
-      state.setTypeAttr(mlir::TypeAttr::get(type = type.withSharding(sharding.only(mesh(), AxisRole::Tensor))));
-    return type.getSharding();
+    if (!decided_.insert(state.getNameAttr()).second) return type.getSharding();
+    // Replicas hold the same parameters, unless those are experts. An optimizer's state lies as its parameter does.
+    Sharding kept = sharding.only(mesh(), AxisRole::Tensor);
+    const Mesh& home = declarations_.mesh(declarations_.placement(state.getOwnerAttr(), Phase::Forward).getGroup());
+    if (dealsExperts_ || state.getRole() == StateRole::Optimizer) {
+      for (const MeshAxis& axis : home.axes())
+        if (axis.expert && axis.size > 1) kept.set(axis, sharding[axis]);
+    }
+    state.setTypeAttr(mlir::TypeAttr::get(type.withSharding(kept)));
+    return kept;
   }
 
   /// The new values that stand for `value`. A state is read when it is first asked for. If its sharding is still open,
@@ -321,6 +341,8 @@ class Partitioner {
   EntryOp entry_;
   Outlook outlook_;
   std::optional<Sequences> sequences_;
+  ExpertShardings experts_;
+  bool dealsExperts_ = false;  ///< The op that is being built decides how its experts lie.
   Builder b_;
   llvm::DenseMap<mlir::Attribute, NamedCuts> groupCuts_;  ///< Of the first op of each sharding group.
   llvm::DenseSet<Operation*> deferred_;

@@ -2,8 +2,10 @@
 
 #include "mlir/IR/Builders.h"
 #include "passes/module_pass.h"
+#include "passes/partition/experts.h"
 #include "passes/partition/stage_cuts.h"
 #include "support/pattern.h"
+#include "support/text.h"
 
 namespace plait::passes {
 
@@ -37,11 +39,15 @@ void placeByRules(Declarations& declarations, llvm::MutableArrayRef<RuleOp> rule
   size_t current = 0;
   std::vector<bool> used(rules.size());
   LayerOp previous;
-  for (LayerOp layer : declarations.layers) {
+  for (auto [layer, amongExperts] : llvm::zip(declarations.layers, layersAmongExperts(declarations))) {
     const auto match = llvm::find_if(patterns, [&](const auto& own) { return anyCovers(own, layer.getPath()); });
     if (match != patterns.end()) current = match - patterns.begin();
     used[current] = true;
-    layer.setGroup(groups[current]);
+    layer.setGroup(amongExperts ? previous.getGroup() : groups[current]);
+    if (match != patterns.end() && std::cmp_not_equal(layer.getGroup(), groups[current])) {
+      mlir::emitWarning(rules[current].getLoc())
+          << "layer " << quote(layer.getPath()) << " stands between a dispatch and its combine, so it stays with those";
+    }
     layer.setSplit(rules[current].getSplit());
     if (previous) layer.setStage(previous.getStage() + (previous.getGroup() == layer.getGroup() ? 0 : 1));
     previous = layer;

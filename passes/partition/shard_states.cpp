@@ -50,7 +50,7 @@ class StateSharder {
   TensorType flat(TensorType type, const Mesh& mesh) const {
     Sharding sharding = type.getSharding();
     for (const MeshAxis& axis : mesh.axes())
-      if (shardsOver(axis)) sharding.set(axis, {AxisSharding::Kind::Flat});
+      if (shardsOver(axis) && !sharding[axis].isSplit()) sharding.set(axis, {AxisSharding::Kind::Flat});
     return type.withSharding(sharding);
   }
 

@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "passes/op_kinds.h"
+#include "passes/partition/experts.h"
 
 namespace plait::passes {
 namespace {
@@ -102,18 +103,15 @@ std::vector<CutRange> cutRanges(const std::vector<double>& costBefore, int32_t s
   return ranges;
 }
 
-}  // namespace
-
-std::vector<int32_t> cutStages(const Declarations& declarations, int32_t count) {
-  const auto layers = static_cast<int32_t>(declarations.layers.size());
+/// The stage of each layer, where a cut before it is `awkward` by so much.
+std::vector<int32_t> cheapestStages(const Profile& profile, const std::vector<double>& awkward, int32_t count) {
+  const auto layers = static_cast<int32_t>(awkward.size());
   const int32_t stages = std::min(count, layers);
   std::vector<int32_t> result(layers);
   if (stages <= 1) return result;
-  const auto [costBefore, crossing] = measure(declarations);
+  const auto& [costBefore, crossing] = profile;
   const double limit = leastSlowest(costBefore, stages) * kSlack + 1;
   const double widest = *llvm::max_element(crossing) + 1;
-  const std::vector<double> awkward = awkwardness(declarations);
-
   // best[end] is the least penalty for the layers before `end` in the stages so far; evenness only breaks ties.
   constexpr double kNone = std::numeric_limits<double>::infinity();
   std::vector<double> best(layers + 1, kNone);
@@ -136,6 +134,29 @@ std::vector<int32_t> cutStages(const Declarations& declarations, int32_t count) 
   }
   for (int32_t stage = stages - 1, end = layers; stage >= 0; end = starts[stage--][end])
     std::fill(result.begin() + starts[stage][end], result.begin() + end, stage);
+  return result;
+}
+
+}  // namespace
+
+std::vector<int32_t> cutStages(const Declarations& declarations, int32_t count) {
+  if (count <= 1) return std::vector<int32_t>(declarations.layers.size());
+  // The layers from a dispatch to its combine count as one.
+  const std::vector<bool> joined = layersAmongExperts(declarations);
+  const auto withoutJoined = [&](const std::vector<double>& byPosition) {
+    std::vector<double> kept;
+    for (auto [position, value] : llvm::enumerate(byPosition))
+      if (position == joined.size() || !joined[position]) kept.push_back(value);
+    return kept;
+  };
+  const Profile profile = measure(declarations);
+  const std::vector<int32_t> stages =
+      cheapestStages({withoutJoined(profile.costBefore), withoutJoined(profile.crossing)},
+                     withoutJoined(awkwardness(declarations)), count);
+  std::vector<int32_t> result;
+  result.reserve(joined.size());
+  for (size_t next = 0; const bool withPrevious : joined)
+    result.push_back(withPrevious ? result.back() : stages[next++]);
   return result;
 }
 

@@ -8,6 +8,7 @@
 
 #include "runtime/plan/context_axis.h"
 #include "runtime/plan/evaluator.h"
+#include "runtime/plan/expert_axes.h"
 #include "runtime/plan/file.h"
 #include "runtime/plan/listing.h"
 #include "runtime/plan/parameter_groups.h"
@@ -57,6 +58,7 @@ EntryInfo describeEntry(const plan::Plan& plan, const plan::Entry& entry) {
 /// However many axes the group has, its devices are listed by replica and then by shard.
 GroupInfo describeGroup(const plan::Group& group) {
   GroupInfo info{group.replicas(), group.shards(), group.devices, group.layers, plan::contextShards(group)};
+  info.expertShards = plan::expertShards(group);
   const std::vector<plan::Axis> data = group.axesOf(plan::AxisRole::Data);
   const std::vector<plan::Axis> tensor = group.axesOf(plan::AxisRole::Tensor);
   for (int64_t position = 0; const int32_t device : group.devices) {

@@ -33,13 +33,15 @@ int64_t mergedRowStride(const std::vector<int64_t>& shape, const std::vector<int
   return rowStride;
 }
 
-Domain resolve(const plan::KernelPart& part, const CallContext& context, bool reducesRows) {
+Domain resolve(const plan::KernelPart& part, const CallContext& context, bool reducesRows, int32_t rowLimit) {
   auto evaluate = [&](const std::vector<plan::Extent>& extents) {
     std::vector<int64_t> values(extents.size());
     std::ranges::transform(extents, values.begin(), [&](plan::Extent extent) { return context[extent]; });
     return values;
   };
   Domain domain{.shape = evaluate(part.shape), .parameters = evaluate(part.parameters)};
+  if (int64_t& rows = domain.shape[0]; rowLimit >= 0 && rows > 0)
+    rows = std::clamp<int64_t>(*context[part.operands[rowLimit].address].as<int64_t>(), 0, rows);
   for (const plan::View& view : part.operands) {
     Domain::Operand& operand = domain.operands.emplace_back(context[view.address], evaluate(view.strides));
     operand.rowStride = mergedRowStride(domain.shape, operand.strides);
@@ -60,7 +62,7 @@ class KernelRun {
     bool reducesRows = program_.wholeRows.passes.size() > 1;
     domains_.reserve(kernel.parts.size());
     for (const plan::KernelPart& part : kernel.parts)
-      cut(domains_.emplace_back(resolve(part, context, reducesRows)), reducesRows);
+      cut(domains_.emplace_back(resolve(part, context, reducesRows, program_.source->rowLimit)), reducesRows);
   }
 
   void run() {

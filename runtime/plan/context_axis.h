@@ -1,8 +1,6 @@
 // Context shards, as far as a plan knows them: replicas of the parameters that share each sequence.
 #pragma once
 
-#include <algorithm>
-
 #include "runtime/plan/mesh.h"
 
 namespace plait::plan {
@@ -12,8 +10,10 @@ inline constexpr char kContextAxis[] = "cp";
 
 /// How many of the group's neighbouring replicas share each sequence.
 inline int32_t contextShards(const Group& group) {
-  const auto axis = std::ranges::find(group.axes, kContextAxis, &MeshAxis::name);
-  return axis == group.axes.end() ? 1 : axis->size;
+  int32_t shards = 1;
+  for (const MeshAxis& axis : group.axes)
+    if (axis.name.starts_with(kContextAxis)) shards *= axis.size;  // Expert shards may be a part of it.
+  return shards;
 }
 
 }  // namespace plait::plan

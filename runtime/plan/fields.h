@@ -49,7 +49,7 @@ PLAIT_LAST(Store::Mode, RowTotal);
 PLAIT_FIELDS(Node, opcode, kind, a, b, c, immediate);
 PLAIT_FIELDS(Store, mode, node, operand, accumulate);
 PLAIT_FIELDS(ProgramOperand, dtype, axes);
-PLAIT_FIELDS(Program, rank, operands, nodes, stores);
+PLAIT_FIELDS(Program, rank, operands, nodes, stores, rowLimit);
 PLAIT_LAST(CudaLaunch::Grid, MultiTensor);
 PLAIT_FIELDS(CudaLaunch, grid, threads, sharedBytes, cluster, sharedCacheBytes, tile, unitsPerTeam, columnsPerBlock,
              recordBytes, columnSums, totals, fields, moving);

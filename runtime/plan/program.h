@@ -117,6 +117,10 @@ struct Program {
   std::vector<ProgramOperand> operands;
   std::vector<Node> nodes;
   std::vector<Store> stores;
+  /// Unless -1, an i64 operand that is loaded and does not move. Axis 0 then ends at that number if that is less, and
+  /// the program has another axis and no sums over rows. The kernel's last parameter says how many positions that is
+  /// expected to save.
+  int32_t rowLimit = -1;
 
   auto operator<=>(const Program&) const = default;
 };

@@ -10,8 +10,8 @@ ir::MeshAttr finer(ir::MeshAttr mesh) {
   std::vector<ir::MeshAxis> axes;
   for (const ir::MeshAxis& axis : mesh.getAxes()) {
     const int64_t outer = axis.size % 2 == 0 ? 2 : 1;
-    axes.push_back({axis.name + "_outer", axis.role, outer, axis.context});
-    axes.push_back({axis.name, axis.role, axis.size / outer, axis.context});
+    axes.push_back({axis.name + "_outer", axis.role, outer, axis.context, axis.expert});
+    axes.push_back({axis.name, axis.role, axis.size / outer, axis.context, axis.expert});
   }
   return ir::MeshAttr::get(mesh.getContext(), axes);
 }

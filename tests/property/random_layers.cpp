@@ -580,6 +580,7 @@ std::span<const RandomLayer> randomLayers() {
   static const std::vector<RandomLayer> kAll = [] {
     std::vector all(std::begin(kLayers), std::end(kLayers));
     std::ranges::copy(randomPositionLayers(), std::back_inserter(all));
+    std::ranges::copy(randomExpertLayers(), std::back_inserter(all));
     return all;
   }();
   return kAll;

@@ -19,6 +19,9 @@ std::span<const RandomLayer> randomLayers();
 /// Those of them that `random_positions.cpp` draws.
 std::span<const RandomLayer> randomPositionLayers();
 
+/// Those that `random_experts.cpp` draws.
+std::span<const RandomLayer> randomExpertLayers();
+
 /// A first layer with parameters, on a new input with this batch axis.
 void addSource(ModelBuilder& model, const std::string& batch);
 

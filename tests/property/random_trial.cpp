@@ -109,6 +109,10 @@ class TrialWriter {
       layer->add(model_, layer->op);
     }
     if (draws("head", 3)) addLanguageHead(model_, seed_);
+    if (draws("experts", 4)) {
+      model_.begin(seed_, "experts");
+      randomExpertLayers()[0].add(model_, "dispatch");
+    }
     Texts outputs;
     Value loss = addTotalLoss(model_, seed_, false, outputs);
     std::optional<Value> second;
@@ -176,11 +180,26 @@ class TrialWriter {
     return schedule;
   }
 
+  /// Any number that divides `devices`, if the model has experts.
+  int64_t expertShards(const std::string& part, int64_t devices) {
+    if (join(model_.layers).find("\"dispatch\"") == std::string::npos || !draws(part) || dice_.oneIn(5)) return 1;
+    int64_t shards = dice_.between(std::min<int64_t>(2, devices), std::min<int64_t>(devices, 12));
+    while (devices % shards != 0) ++shards;
+    return shards;
+  }
+
   void regular() {
     bool interleaved = commonKeys() == "interleaved";
-    if (draws("dp") && !dice_.oneIn(3)) flags_.push_back(format(R"("dp": {})", dice_.between(2, 4)));
-    if (draws("cp", 2)) flags_.push_back(format(R"("cp": {})", dice_.between(2, 4)));
-    if (draws("tp") && !dice_.oneIn(3)) flags_.push_back(format(R"("tp": {})", dice_.between(2, 4)));
+    int64_t devices = 1;
+    const auto addAxis = [&](const char* name) {
+      const int64_t members = dice_.between(2, 4);
+      flags_.push_back(format(R"("{}": {})", name, members));
+      devices *= members;
+    };
+    if (draws("dp") && !dice_.oneIn(3)) addAxis("dp");
+    if (draws("cp", 2)) addAxis("cp");
+    if (draws("tp") && !dice_.oneIn(3)) addAxis("tp");
+    if (const int64_t shards = expertShards("ep", devices); shards > 1) flags_.push_back(format(R"("ep": {})", shards));
     if (!draws("pp", 2)) return;
     int64_t stages = dice_.between(2, 3);
     int64_t each = interleaved ? 2 : 1;
@@ -199,6 +218,8 @@ class TrialWriter {
       replicas = std::min<int64_t>(replicas, 2) * contextShards;
       split += format(R"(, "cp": {})", contextShards);
     }
+    if (const int64_t experts = expertShards(format("ep {}", number), replicas * shards); experts > 1)
+      split += format(R"(, "ep": {})", experts);
     Dice dice(seed_, format("devices {}", number));
     std::vector<int> free(replicas * shards + dice.below(4));
     std::iota(free.begin(), free.end(), 0);

@@ -20,10 +20,11 @@ Trial Trial::parse(const std::string& text) {
   if (auto finer = root.find("finer_mesh")) trial.finerMesh = finer->boolean();
   if (auto given = root.find("flags")) {
     StrategyFlags& flags = trial.options.flags;
-    given->allowKeys({"dp", "cp", "tp", "pp", "virtual_stages", "recompute"});
+    given->allowKeys({"dp", "cp", "tp", "ep", "pp", "virtual_stages", "recompute"});
     for (auto [key, flag] : {std::pair{"dp", &flags.dp},
                              {"cp", &flags.cp},
                              {"tp", &flags.tp},
+                             {"ep", &flags.ep},
                              {"pp", &flags.pp},
                              {"virtual_stages", &flags.virtualStages}}) {
       if (auto value = given->find(key)) *flag = value->integer();

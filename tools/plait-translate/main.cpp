@@ -15,8 +15,8 @@ std::optional<T> ifGiven(const cl::opt<T>& option) {
 int translate(int argc, char** argv) {
   cl::opt<std::string> model(cl::Positional, cl::Required, cl::desc("MODEL"));
   cl::opt<std::string> strategy("strategy"), schedule("schedule"), precision("precision", cl::init("f32"));
-  cl::opt<int64_t> dp("dp"), cp("cp"), tp("tp"), pp("pp"), stages("virtual-stages"), microbatches("microbatches"),
-      zero("zero"), tpChunks("tp-chunks"), lossChunks("loss-chunks");
+  cl::opt<int64_t> dp("dp"), cp("cp"), tp("tp"), ep("ep"), pp("pp"), stages("virtual-stages"),
+      microbatches("microbatches"), zero("zero"), tpChunks("tp-chunks"), lossChunks("loss-chunks");
   cl::opt<double> bucket("bucket-mb");
   cl::opt<bool> sequence("sequence-parallel"), cheap("recompute-cheap");
   cl::list<std::string> sizes("set"), recompute("recompute", cl::ValueOptional);
@@ -29,6 +29,7 @@ int translate(int argc, char** argv) {
   options.flags.recomputeCheap = cheap;
   options.flags.tpChunks = ifGiven(tpChunks);
   options.flags.lossChunks = ifGiven(lossChunks);
+  options.flags.ep = ifGiven(ep);
   if (!strategy.empty()) options.strategy = plait::Source::fromFile(strategy);
   if (!recompute.empty()) std::erase(options.flags.recompute.emplace(recompute.begin(), recompute.end()), "");
   for (const llvm::StringRef setting : sizes) {

@@ -137,6 +137,8 @@ void addPlanOptions(CLI::App& app, PlanOptions& plan, bool modelOnly = false) {
   section.number("--dp", flags.dp, kOne, "Data replicas");
   section.number("--cp", flags.cp, kOne, "Context shards: devices that share each sequence");
   section.number("--tp", flags.tp, kOne, "Tensor shards");
+  section.number("--ep", flags.ep, kOne,
+                 "Expert shards: of a stage's devices, how many share out each layer's experts");
   section.number("--pp", flags.pp, kOne, "Pipeline stages, cut by cost");
   section.number("--microbatches", flags.microbatches, kOne, "Parts of the global batch");
   section.choice("--schedule", {kSchedules.begin(), kSchedules.end()}, "The pipeline's order (default: 1f1b)",

@@ -91,8 +91,9 @@ std::string jsonList(const Items& items, std::string_view separator, Print print
 
 std::string asJson(const Plan& plan, const EntryInfo& entry, std::optional<double> seconds) {
   const std::string groups = jsonList(plan.groups(), ",\n    ", [](const GroupInfo& group) {
-    return fmt::format(R"({{"replicas": {}, "context_shards": {}, "shards": {}, "devices": [{}], "layers": [{}]}})",
-                       group.replicas, group.contextShards, group.shards,
+    return fmt::format(R"({{"replicas": {}, "context_shards": {}, "shards": {}, "expert_shards": {}, )"
+                       R"("devices": [{}], "layers": [{}]}})",
+                       group.replicas, group.contextShards, group.shards, group.expertShards,
                        jsonList(group.devices, ", ", [](int32_t id) { return std::to_string(id); }),
                        jsonList(group.layers, ", ", json::stringLiteral));
   });

@@ -6,6 +6,7 @@
 #include "ir/frontend/json/limits.h"
 #include "ir/frontend/json/minimize.h"
 #include "ir/frontend/layers/registry.h"
+#include "ir/routed_rows.h"
 #include "support/text.h"
 
 namespace plait::frontend {
@@ -81,7 +82,10 @@ void EntryBuilder::buildLayer(size_t index, bool training) {
   operands.reserve(layer.operands.size());
   for (const Operand& operand : layer.operands) operands.push_back(valueOf(operand));
   layers::Context context(b_, model_, states_, shared_, index, std::move(operands), training);
+  mlir::Block& block = *b_.getInsertionBlock();
+  mlir::Operation* before = block.empty() ? nullptr : &block.back();
   context.built.value = layers::definitions()[layer.signature].build(context);
+  layers::checkRoutedRows(context, {before ? std::next(before->getIterator()) : block.begin(), block.end()});
   context.checkInitKeys();
   built_[index] = std::move(context.built);
 }
@@ -134,6 +138,10 @@ Value EntryBuilder::buildOutput(const Result& result, ir::OutputRole role) {
     b_.enterLayer(model_.layers.empty() ? "" : model_.layers[0].path, locate(b_.getContext(), result.location));
   }
   Value value = valueOf(result.value);
+  if (ir::routingOf(value)) {
+    failAt(result.location,
+           quote(result.name) + " has the rows of a 'dispatch', which are in no fixed order; 'combine' them first");
+  }
   if (role == ir::OutputRole::Loss) {
     if (ir::typeOf(value).elements() != 1 || !ir::typeOf(value).isFloat()) {
       failAt(result.location, fmt::format("the loss {} is {} of shape {}, expected an f32 scalar", quote(result.name),

@@ -1,5 +1,7 @@
 #include "ir/frontend/json/import.h"
 
+#include <numeric>
+
 #include "ir/frontend/json/entry_builder.h"
 #include "ir/frontend/json/optimizer_flags.h"
 #include "ir/frontend/json/parameters.h"
@@ -7,6 +9,7 @@
 #include "ir/frontend/json/strategy.h"
 #include "ir/frontend/layers/registry.h"
 #include "runtime/plan/context_axis.h"
+#include "runtime/plan/expert_axes.h"
 
 namespace plait::frontend {
 namespace {
@@ -22,33 +25,66 @@ mlir::ArrayAttr patternList(mlir::Builder& b, std::span<const LocatedPattern> pa
   return texts.empty() ? nullptr : b.getStrArrayAttr(texts);
 }
 
+using Axes = std::vector<ir::MeshAxis>;
+
 /// Tensor shards are neighbours, since they talk most. Context shards come next, and then the other replicas among
 /// which ZeRO shards. `replicas` includes the context shards.
-ir::MeshAttr meshOf(mlir::Builder& b, const Strategy& strategy, int64_t replicas, int64_t contextShards,
-                    int64_t shards) {
+Axes axesOf(const Strategy& strategy, int64_t replicas, int64_t contextShards, int64_t shards) {
   const int64_t sharing = strategy.zeroGroupAmong(replicas, contextShards);
   std::vector<ir::MeshAxis> axes = {{kDataAxis, ir::AxisRole::Data, sharing / contextShards}};
   if (strategy.hasContextShards())
     axes.push_back({.name = plan::kContextAxis, .role = ir::AxisRole::Data, .size = contextShards, .context = true});
   axes.push_back({kTensorAxis, ir::AxisRole::Tensor, shards});
   if (strategy.zeroGroup > 0) axes.insert(axes.begin(), {kReplicateAxis, ir::AxisRole::Data, replicas / sharing});
-  return ir::MeshAttr::get(b.getContext(), axes);
+  return axes;
+}
+
+/// Follows each axis by its inner part that deals out experts. The nearest replicas do that first, and tensor shards
+/// last.
+Axes withExpertAxes(const Axes& axes, int64_t expertShards) {
+  Axes finer;
+  for (const ir::MeshAxis& axis : axes)
+    finer.insert(finer.end(), {axis, {axis.name + plan::kExpertAxisSuffix, axis.role, 1, axis.context, true}});
+  for (const ir::AxisRole role : {ir::AxisRole::Data, ir::AxisRole::Tensor}) {
+    for (size_t index = axes.size(); index-- > 0;) {
+      if (axes[index].role != role) continue;
+      const int64_t members = finer[2 * index + 1].size = std::gcd(expertShards, axes[index].size);
+      finer[2 * index].size /= members;
+      expertShards /= members;
+    }
+  }
+  return finer;
+}
+
+/// The regular strategy's, and then each rule's. All have the same axes, and no expert axis that none of them needs.
+std::vector<Axes> meshesOf(const Strategy& strategy) {
+  std::vector<Axes> meshes = {
+      withExpertAxes(axesOf(strategy, int64_t{strategy.dp} * strategy.cp, strategy.cp, strategy.tp), strategy.ep)};
+  for (const PlaceRule& rule : strategy.rules) {
+    const Axes axes = axesOf(strategy, std::ssize(rule.devices) / rule.shards, rule.contextShards, rule.shards);
+    meshes.push_back(withExpertAxes(axes, rule.expertShards));
+  }
+  for (int64_t index = std::ssize(meshes[0]); index-- > 0;) {
+    if (llvm::any_of(meshes, [&](const Axes& mesh) { return !mesh[index].expert || mesh[index].size > 1; })) continue;
+    for (Axes& mesh : meshes) mesh.erase(mesh.begin() + index);
+  }
+  return meshes;
 }
 
 void declareStrategy(mlir::OpBuilder& b, const Model& model, const Strategy& strategy, ir::Precision precision) {
-  llvm::SmallVector<llvm::StringRef> zeroAxes = {kDataAxis};
-  if (strategy.hasContextShards()) zeroAxes.push_back(plan::kContextAxis);
+  const std::vector<Axes> meshes = meshesOf(strategy);
+  llvm::SmallVector<llvm::StringRef> zeroAxes;
+  for (const ir::MeshAxis& axis : meshes[0])
+    if (axis.role == ir::AxisRole::Data && !axis.name.starts_with(kReplicateAxis)) zeroAxes.push_back(axis.name);
   ir::StrategyOp::create(b, b.getUnknownLoc(), model.name, strategy.summary(), precision,
-                         meshOf(b, strategy, int64_t{strategy.dp} * strategy.cp, strategy.cp, strategy.tp), strategy.pp,
-                         strategy.virtualStages, strategy.microbatches, strategy.schedule, strategy.zero,
-                         strategy.sequenceParallel, static_cast<uint64_t>(strategy.bucketMb * (1 << 20)),
-                         patternList(b, strategy.recompute), strategy.recomputeBlocks,
-                         strategy.zeroGroup > 0 ? b.getStrArrayAttr(zeroAxes) : nullptr, strategy.recomputeCheap,
-                         strategy.tpChunks, strategy.lossChunks);
-  for (const PlaceRule& rule : strategy.rules) {
+                         ir::MeshAttr::get(b.getContext(), meshes[0]), strategy.pp, strategy.virtualStages,
+                         strategy.microbatches, strategy.schedule, strategy.zero, strategy.sequenceParallel,
+                         static_cast<uint64_t>(strategy.bucketMb * (1 << 20)), patternList(b, strategy.recompute),
+                         strategy.recomputeBlocks, strategy.zeroGroup > 0 ? b.getStrArrayAttr(zeroAxes) : nullptr,
+                         strategy.recomputeCheap, strategy.tpChunks, strategy.lossChunks);
+  for (auto [rule, mesh] : llvm::zip(strategy.rules, llvm::drop_begin(meshes))) {
     ir::RuleOp::create(b, locate(b.getContext(), rule.location), patternList(b, rule.layers), rule.devices,
-                       meshOf(b, strategy, std::ssize(rule.devices) / rule.shards, rule.contextShards, rule.shards),
-                       static_cast<ir::LinearSplit>(rule.split));
+                       ir::MeshAttr::get(b.getContext(), mesh), static_cast<ir::LinearSplit>(rule.split));
   }
 }
 

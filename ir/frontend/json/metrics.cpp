@@ -72,7 +72,9 @@ BatchDependence MetricAnalysis::classify(mlir::Operation& op, mlir::Value result
     return llvm::all_of(op.getOperands(), [&](mlir::Value operand) { return known_.at(operand).kind <= most; });
   };
   if (operandsAreAtMost(Dependence::PerRow)) {
-    if (hasBatchAxis(result)) return {Dependence::PerRow};
+    // The offsets of a sort only say where each row lies.
+    if (hasBatchAxis(result) || (llvm::isa<ir::SortByExpertOp>(op) && hasBatchAxis(op.getResult(0))))
+      return {Dependence::PerRow};
     if (operandsAreAtMost(Dependence::None)) return {Dependence::None};
     return sums || llvm::isa<ir::ContractOp>(op) ? sumOverRows(result) : BatchDependence();
   }

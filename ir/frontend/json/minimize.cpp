@@ -34,6 +34,14 @@ ir::StateOp stateBehind(mlir::Value value) {
   return value.getDefiningOp<ir::StateOp>();
 }
 
+/// The parameters that are a matrix for each expert.
+llvm::StringSet<> expertWeights(mlir::Block& entry) {
+  llvm::StringSet<> weights;
+  for (ir::GroupedMatmulOp op : entry.getOps<ir::GroupedMatmulOp>())
+    if (auto state = op.getB().getDefiningOp<ir::StateOp>()) weights.insert(state.getName());
+  return weights;
+}
+
 /// The weights of the entry's hidden layers: those that a matmul reads whose result leads, on its way to the loss, to
 /// another layer's weighted matmul, and that are no embedding table.
 llvm::StringSet<> hiddenWeights(mlir::Block& entry) {
@@ -49,6 +57,7 @@ llvm::StringSet<> hiddenWeights(mlir::Block& entry) {
     for (const mlir::Value operand : op.getOperands()) {
       ir::StateOp state = stateBehind(operand);
       if (state && llvm::isa<ir::GatherRowsOp>(op)) tables.insert(state.getName());
+      weighted = weighted || llvm::isa<ir::GroupedMatmulOp>(op);
       if (!state || !llvm::isa<ir::ContractOp>(op)) continue;
       weighted = true;
       if (leadsTo(beforeLayer)) hidden.insert(state.getName());
@@ -61,15 +70,16 @@ llvm::StringSet<> hiddenWeights(mlir::Block& entry) {
 }
 
 /// The first listed group that covers the parameter and can update it, or else the optimizer's own.
-int32_t groupOf(const Optimizer& optimizer, const plan::State& parameter, const llvm::StringSet<>& hidden) {
+int32_t groupOf(const Optimizer& optimizer, const plan::State& parameter, const llvm::StringSet<>& hidden,
+                bool ofExperts) {
   const auto takes = [&](const ParameterGroup& group) {
-    return anyCovers(group.parameters, parameter.name) && (!group.isMuon() || parameter.shape.size() == 2);
+    return anyCovers(group.parameters, parameter.name) && (!group.isMuon() || parameter.shape.size() == 2 || ofExperts);
   };
   for (int32_t index = 1; index < std::ssize(optimizer.groups); ++index) {
     if (takes(optimizer.groups[index])) return index;
   }
   const ParameterGroup& first = optimizer.groups.front();
-  const bool isHidden = parameter.shape.size() == 2 && hidden.contains(parameter.name);
+  const bool isHidden = ofExperts || (parameter.shape.size() == 2 && hidden.contains(parameter.name));
   if (!first.isMuon() || (first.parameters.empty() ? isHidden : takes(first))) return 0;
   return static_cast<int32_t>(optimizer.groups.size()) - 1;
 }
@@ -99,9 +109,10 @@ void buildMinimizeOp(ir::Builder& b, const Entry& entry, std::span<const plan::S
   std::vector<llvm::StringRef> names, undecayed;
   std::vector<int32_t> groups;
   const llvm::StringSet<> hidden = hiddenWeights(*b.getInsertionBlock());
+  const llvm::StringSet<> experts = expertWeights(*b.getInsertionBlock());
   for (const plan::State* parameter : trained) {
     names.emplace_back(parameter->name);
-    groups.push_back(groupOf(optimizer, *parameter, hidden));
+    groups.push_back(groupOf(optimizer, *parameter, hidden, experts.contains(parameter->name)));
     if (anyCovers(optimizer.noDecay, parameter->name)) undecayed.emplace_back(parameter->name);
   }
   const ParameterGroup& first = optimizer.groups.front();

@@ -56,7 +56,7 @@ void readDevices(const Field& field, PlaceRule& rule) {
 }
 
 PlaceRule readRule(const Field& field) {
-  field.allowKeys({"layers", "devices", "cp", "split"});
+  field.allowKeys({"layers", "devices", "cp", "ep", "split"});
   PlaceRule rule{field.location(), readPatterns(field.required("layers"))};
   if (rule.layers.empty()) field.required("layers").expected("at least one pattern");
   readDevices(field.required("devices"), rule);
@@ -64,6 +64,11 @@ PlaceRule readRule(const Field& field) {
     rule.contextShards = static_cast<int32_t>(cp->integer(1, kMaxDevices));
     if (const int64_t replicas = std::ssize(rule.devices) / rule.shards; replicas % rule.contextShards != 0)
       cp->expected(fmt::format("a number that divides the rule's {}", formatCount(replicas, "replica")));
+  }
+  if (const auto ep = field.find("ep")) {
+    rule.expertShards = static_cast<int32_t>(ep->integer(1, kMaxDevices));
+    if (std::ssize(rule.devices) % rule.expertShards != 0)
+      ep->expected(fmt::format("a number that divides the rule's {}", formatCount(std::ssize(rule.devices), "device")));
   }
   if (const auto split = field.find("split"))
     rule.split = static_cast<PlaceRule::Split>(1 + split->choice({"column", "row"}));

@@ -32,9 +32,10 @@ void readIntegerFlag(const char* flag, std::optional<int64_t> given, int64_t lea
 }
 
 void readFlags(const StrategyFlags& flags, Strategy& strategy) {
-  if (!strategy.rules.empty() && (flags.dp || flags.cp || flags.tp || flags.pp || flags.virtualStages)) {
-    failAt(strategy.rules[0].location,
-           "the strategy file places the layers, so --dp, --cp, --tp, --pp and --virtual-stages cannot go with it");
+  if (!strategy.rules.empty() && (flags.dp || flags.cp || flags.tp || flags.pp || flags.ep || flags.virtualStages)) {
+    failAt(
+        strategy.rules[0].location,
+        "the strategy file places the layers, so --dp, --cp, --tp, --ep, --pp and --virtual-stages cannot go with it");
   }
   readIntegerFlag("--dp", flags.dp, 1, kMaxDevices, strategy.dp);
   readIntegerFlag("--cp", flags.cp, 1, kMaxDevices, strategy.cp);
@@ -54,6 +55,11 @@ void readFlags(const StrategyFlags& flags, Strategy& strategy) {
     failAt({}, fmt::format("--cp {} with the other axes needs {} devices, more than the limit of {}", strategy.cp,
                            others * strategy.cp, kMaxDevices));
   }
+  readIntegerFlag("--ep", flags.ep, 1, kMaxDevices, strategy.ep);
+  if (const int32_t devices = strategy.dp * strategy.cp * strategy.tp; devices % strategy.ep != 0) {
+    failAt({}, fmt::format("--ep {} must divide the {} that --dp, --cp and --tp give a stage; it adds none",
+                           strategy.ep, formatCount(devices, "device")));
+  }
   if (flags.schedule) strategy.schedule = readSchedule(Field(json::Value{*flags.schedule}, "--schedule"));
   if (flags.bucketMb) strategy.bucketMb = readBucket(Field(json::Value{*flags.bucketMb}, "--bucket-mb"));
   strategy.sequenceParallel |= flags.sequenceParallel;
@@ -61,7 +67,7 @@ void readFlags(const StrategyFlags& flags, Strategy& strategy) {
 }
 
 /// Settings that have nothing to act on are dropped, so that no summary claims them and no pass makes room for them.
-void dropIdleSettings(Strategy& strategy) {
+void dropIdleSettings(Strategy& strategy, const Model& model) {
   // All replicas of a group, and how many of them share each sequence.
   std::set<std::pair<int64_t, int64_t>> replicaCounts = {{strategy.dp * strategy.cp, strategy.cp}};
   bool shards = strategy.tp > 1;
@@ -88,6 +94,10 @@ void dropIdleSettings(Strategy& strategy) {
   }
   if (!shards) drop(strategy.sequenceParallel, false, "sequence parallelism has no effect without tensor shards");
   if (!shards && strategy.tpChunks > 1) drop(strategy.tpChunks, 0, "tp_chunks has no effect without tensor shards");
+  const auto dispatches = [](const Layer& layer) { return layer.spec.required("op").string() == "dispatch"; };
+  if (std::ranges::any_of(model.layers, dispatches)) return;
+  for (PlaceRule& rule : strategy.rules) strategy.ep = std::max(strategy.ep, std::exchange(rule.expertShards, 1));
+  drop(strategy.ep, 1, "expert parallelism has no effect without a 'dispatch' layer");
 }
 
 }  // namespace
@@ -116,6 +126,7 @@ std::string Strategy::summary() const {
   mention(tp > 1, " x ", fmt::format("{} tensor shards", tp));
   mention(pp > 1, " x ", fmt::format("{} pipeline stages", pp));
   mention(text.empty(), "", "one device");
+  mention(ep > 1, ", ", fmt::format("{} expert shards", ep));
   mention(virtualStages > 1, ", ", fmt::format("{} virtual stages", virtualStages));
   mention(microbatches > 1, ", ", fmt::format("{} micro-batches ({})", microbatches, schedule));
   mention(zero > 0, ", ", fmt::format("ZeRO {}", zero));
@@ -160,7 +171,7 @@ Strategy readStrategy(const json::Value* file, const StrategyFlags& flags, const
     if (const auto bucket = root.find("bucket_mb")) strategy.bucketMb = readBucket(*bucket);
   }
   readFlags(flags, strategy);
-  dropIdleSettings(strategy);
+  dropIdleSettings(strategy, model);
 
   if (flags.recompute) {
     const Location flag{std::make_shared<const std::string>("--recompute")};

@@ -16,6 +16,7 @@ struct PlaceRule {
   std::vector<LocatedPattern> layers;
   int32_t shards = 1;
   int32_t contextShards = 1;     ///< This many neighbouring replicas share each sequence.
+  int32_t expertShards = 1;      ///< Each layer's experts are dealt out over this many of the devices.
   std::vector<int32_t> devices;  ///< Replica by replica.
   Split split = Split::Auto;
 };
@@ -27,6 +28,7 @@ struct Strategy {
   int32_t cp = 1;
   int32_t tp = 1;
   int32_t pp = 1;
+  int32_t ep = 1;  ///< As `PlaceRule::expertShards`.
   int32_t virtualStages = 1;
 
   int32_t microbatches = 1;

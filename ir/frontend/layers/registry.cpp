@@ -10,7 +10,7 @@ const std::vector<Definition>& definitions() {
     for (const auto family :
          {weightedLayers, bufferLayers, normalizationLayers, elementwiseLayers, reductionLayers, attentionLayers,
           positionLayers, shapeLayers, lossLayers, mathematicalLayers, indexingLayers, einsumLayers, convolutionLayers,
-          poolingLayers, interpolationLayers, recurrentLayers}) {
+          poolingLayers, interpolationLayers, recurrentLayers, expertLayers}) {
       llvm::append_range(all, family());
     }
     return all;

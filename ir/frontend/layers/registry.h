@@ -32,6 +32,10 @@ Family convolutionLayers();
 Family poolingLayers();
 Family interpolationLayers();
 Family recurrentLayers();
+Family expertLayers();
+
+/// Refuses a layer whose `ops` do to the rows of a `dispatch` what depends on their order, or on idle ones.
+void checkRoutedRows(const Context& c, llvm::iterator_range<mlir::Block::iterator> ops);
 
 /// All of them, and their signatures in the same order.
 const std::vector<Definition>& definitions();

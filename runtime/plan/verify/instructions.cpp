@@ -62,6 +62,7 @@ void check(const Plan& plan, const Kernel& op) {
                 "an operand has a stride along an axis where its program expects none");
       }
     }
+    require(program.rowLimit == -1 || !part.parameters.empty(), "it lacks a parameter");
     for (const Node& node : program.nodes) {
       require(node.opcode != Opcode::Parameter || inRange(node.immediate, part.parameters), "it lacks a parameter");
     }

@@ -89,7 +89,13 @@ void program(const Program& program) {
     require(!loaded[store.operand], "an operand is both loaded and stored");
     require(kindOf(program.operands[store.operand].dtype) == program.nodes[store.node].kind,
             "a store has another kind than its operand");
+    require(program.rowLimit == -1 || store.mode == Store::Mode::Element || store.mode == Store::Mode::Row,
+            "it has a row limit, and sums over rows");
   }
+  if (program.rowLimit == -1) return;
+  require(program.rank > 1 && inRange(program.rowLimit, program.operands) && loaded[program.rowLimit] &&
+              program.operands[program.rowLimit] == ProgramOperand{DType::I64},
+          "its row limit is not one integer that it loads");
 }
 
 }  // namespace plait::plan::checks

@@ -101,6 +101,11 @@ void KernelBuilder::overwrite(int32_t loaded, int32_t node) {
   for (plan::KernelPart& part : kernel_.parts) part.operands.push_back(part.operands[operand]);
 }
 
+void KernelBuilder::limitRows(int64_t rows) {
+  program_.rowLimit = static_cast<int32_t>(program_.nodes[load(plan::DType::I64, integers(rows, rows), 0)].immediate);
+  parameter(plan::Extent::Zero);
+}
+
 int32_t KernelBuilder::add(plan::Stream stream, std::vector<int32_t> after) {
   kernel_.program = static_cast<int32_t>(rig_.plan.programs.size());
   rig_.plan.programs.push_back(program_);

@@ -35,6 +35,9 @@ class KernelBuilder {
   /// Over what the node `loaded` read.
   void overwrite(int32_t loaded, int32_t node);
 
+  /// Ends axis 0 at `rows`, which only the device knows.
+  void limitRows(int64_t rows);
+
   /// Returns the instruction's index.
   int32_t add(plan::Stream stream = plan::Stream::Compute, std::vector<int32_t> after = {});
 

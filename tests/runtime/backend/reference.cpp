@@ -348,6 +348,13 @@ void compute(const plan::Call& call, const ReferenceContext& context) {
       {"convolution", convolution},
       {"convolution_transpose", convolution},
       {"convolution_weight_grad", convolution},
+      {"sort_by_expert", sortByExpert},
+      {"dispatch", dispatchOrCombine},
+      {"dispatch_weights", dispatchOrCombine},
+      {"combine", dispatchOrCombine},
+      {"combine_weights", dispatchOrCombine},
+      {"grouped_matmul", groupedMatmul},
+      {"grouped_weight_grad", groupedMatmul},
       {"scan", scan},
       {"top_k", topK}};
   references.at(call.op)(call, context);

@@ -26,6 +26,11 @@ struct ReferenceContext {
 
 void compute(const plan::Kernel& kernel, const ReferenceContext& context);
 
+// The ops of mixtures of experts.
+void sortByExpert(const plan::Call& call, const ReferenceContext& context);
+void dispatchOrCombine(const plan::Call& call, const ReferenceContext& context);
+void groupedMatmul(const plan::Call& call, const ReferenceContext& context);
+
 /// Runs the commands one after another on `devices`, which are all of the plan's.
 void runReference(const exec::Binding& binding, std::vector<MemoryModel>& devices);
 

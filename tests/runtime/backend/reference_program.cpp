@@ -207,6 +207,8 @@ void compute(const plan::Kernel& kernel, const ReferenceContext& context) {
     RowEvaluator evaluator(program, part, context);
     int64_t rows = 1;
     for (int axis = 0; axis + 1 < program.rank; ++axis) rows *= context[part.shape[axis]];
+    if (const int64_t all = context[part.shape[0]]; program.rowLimit >= 0 && all > 0)
+      rows = rows / all * std::min(all, context.memory.read(context[part.operands[program.rowLimit].address]).integer);
     for (int64_t row = 0; row < rows; ++row) {
       evaluator.evaluate(row);
       for (size_t i = 0; i < sums.size(); ++i) {

@@ -22,6 +22,7 @@ void bindOptions(nb::module_& module) {
   nb::class_<StrategyFlags>(module, "StrategyFlags")
       .def_rw("dp", &StrategyFlags::dp)
       .def_rw("cp", &StrategyFlags::cp)
+      .def_rw("ep", &StrategyFlags::ep)
       .def_rw("tp", &StrategyFlags::tp)
       .def_rw("pp", &StrategyFlags::pp)
       .def_rw("virtual_stages", &StrategyFlags::virtualStages)

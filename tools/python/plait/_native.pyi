@@ -24,6 +24,7 @@ class Source:
 class StrategyFlags:
     dp: int | None
     cp: int | None
+    ep: int | None
     tp: int | None
     pp: int | None
     virtual_stages: int | None

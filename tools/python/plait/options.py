@@ -18,6 +18,7 @@ class Options(TypedDict, total=False):
     strategy: Document | None
     dp: int | None
     cp: int | None
+    ep: int | None
     tp: int | None
     pp: int | None
     virtual_stages: int | None
@@ -54,6 +55,7 @@ class Options(TypedDict, total=False):
 STRATEGY_FLAGS = (
     "dp",
     "cp",
+    "ep",
     "tp",
     "pp",
     "virtual_stages",

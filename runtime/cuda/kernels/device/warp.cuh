@@ -10,6 +10,7 @@
 DEVICE unsigned vote(bool yes) { return __ballot_sync(~0u, yes); }
 
 DEVICE int lowestBit(unsigned bits) { return __ffs(bits) - 1; }
+DEVICE int countBits(unsigned bits) { return __popc(bits); }
 
 /// Reads four 8 × 8 matrices from shared memory. Lane l names the 16 bytes of row l % 8 of matrix l / 8.
 template <bool kTransposed>

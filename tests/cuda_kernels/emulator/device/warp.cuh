@@ -11,6 +11,7 @@ DEVICE unsigned vote(bool yes) {
 }
 
 DEVICE int lowestBit(unsigned bits) { return __builtin_ctz(bits); }
+DEVICE int countBits(unsigned bits) { return __builtin_popcount(bits); }
 
 template <bool kTransposed>
 DEVICE void loadMatrices(unsigned (&matrices)[4], const void* row) {
