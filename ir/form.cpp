@@ -21,7 +21,7 @@ Lifespan lifespanOf(Operation* op) {
   if (llvm::isa<RequireOp, LimitOp>(op)) return {Form::Whole, Form::Synchronized};
   if (!llvm::isa_and_present<PlaitDialect>(op->getDialect())) return {Form::Bufferized, Form::Synchronized};
   if (llvm::isa<CollectiveOp>(op)) return {Form::Local, Form::Fragmented};
-  if (llvm::isa<TransferOp, AccumulateOp, CollectOp>(op)) return {Form::Local};
+  if (llvm::isa<TransferOp, AccumulateOp, CollectOp, ScaledMatmulOp, ScaledTransposeOp>(op)) return {Form::Local};
   if (llvm::isa<FragmentOp, CollectiveStartOp, CollectiveDoneOp>(op)) return {Form::Fragmented};
   if (llvm::isa<FusedOp, EpilogueOp, AddOntoOp>(op)) return {Form::Fused};
   if (llvm::isa<MapOp, ReduceOp>(op)) return {Form::Whole, Form::Scheduled};

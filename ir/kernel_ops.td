@@ -71,7 +71,7 @@ def EpilogueOp : Plait_TensorOp<"epilogue"> {
 }
 
 def AddOntoOp : Plait_TensorOp<"add_onto"> {
-  let summary = "`term` + `base`, where the `contract` or `scatter_rows` just before it adds to the memory of `base`";
+  let summary = "`term` + `base`, where the matmul or `scatter_rows` just before it adds to the memory of `base`";
   let description = [{
     Only in a `fused` entry, as the one user of `term`. `base` has the result's type.
 

@@ -11,6 +11,7 @@ def StrategyOp : Plait_Declaration<"strategy"> {
     `recompute` holds patterns, and `recompute_blocks` asks for the default: each repeated instance, or each stage.
     `recompute_cheap` asks for the elementwise work of all layers. `tp_chunks` and `loss_chunks` are 0 where the sizes
     decide. ZeRO shards over the `zero_axes`, by default all data axes. `summary` is one line for people.
+    With `fp8`, the `precision` is bf16 and the large linear layers multiply in FP8.
 
     ```mlir
     plait.strategy {model = "gpt", mesh = #plait.mesh<dp = data 4, tp = tensor 2>, pipeline = 2 : i32,
@@ -25,7 +26,7 @@ def StrategyOp : Plait_Declaration<"strategy"> {
       DefaultValuedAttr<I32Attr, "0">:$zero, UnitAttr:$sequence_parallel,
       DefaultValuedAttr<I64Attr, "25 << 20">:$bucket_bytes, OptionalAttr<StrArrayAttr>:$recompute,
       UnitAttr:$recompute_blocks, OptionalAttr<StrArrayAttr>:$zero_axes, UnitAttr:$recompute_cheap,
-      DefaultValuedAttr<I32Attr, "0">:$tp_chunks, DefaultValuedAttr<I32Attr, "0">:$loss_chunks);
+      DefaultValuedAttr<I32Attr, "0">:$tp_chunks, DefaultValuedAttr<I32Attr, "0">:$loss_chunks, UnitAttr:$fp8);
 }
 
 def RuleOp : Plait_Declaration<"rule"> {

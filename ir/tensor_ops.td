@@ -125,6 +125,45 @@ def ContractOp : Plait_TensorOp<"contract", [Gradient, Sharding, RegroupedPrimit
   }];
 }
 
+def ScaledMatmulOp : Plait_TensorOp<"scaled_matmul", [Primitive, Arithmetic]> {
+  let summary = "A matmul of FP8 matrices, whose elements count times their scales";
+  let description = [{
+    In a `local` entry, `quantize-matmuls` makes it of a `contract`. `a` is [m, k], `b` [n, k] and the result [m, n],
+    where n and k are multiples of 16. Either each row of `a` and `b` has a scale, the result is bf16, and a `bias` may
+    be added to its rows; or each matrix has one scale. With `fast_accumulation`, a GPU may sum with fewer bits than
+    f32 has.
+
+    ```mlir
+    !a = !plait.tensor<[4, 32] f8e4m3>
+    !b = !plait.tensor<[16, 32] f8e4m3>
+    !of_a = !plait.tensor<[4] f32>
+    !of_b = !plait.tensor<[16] f32>
+    %c = plait.scaled_matmul %a, %of_a, %b, %of_b : (!a, !of_a, !b, !of_b) -> !plait.tensor<[4, 16] bf16>
+    ```
+  }];
+  let arguments = (ins Tensor:$a, Tensor:$a_scales, Tensor:$b, Tensor:$b_scales, Optional<Tensor>:$bias,
+                       UnitAttr:$fast_accumulation);
+  let results = (outs Tensor:$c);
+}
+
+def ScaledTransposeOp : Plait_TensorOp<"scaled_transpose", [Primitive]> {
+  let summary = "Transposes an FP8 matrix that has a scale for each row, and gives it the largest for all";
+  let description = [{
+    In a `local` entry, for a `scaled_matmul` that sums over the input's rows. The result's rows are filled up with
+    zeros to a multiple of 16. Each element of `result_scales`, whatever its shape, is the common scale. Between scales
+    that are powers of two, an element keeps its value unless it underflows.
+
+    ```mlir
+    !x = !plait.tensor<[4, 32] f8e4m3>
+    !scales = !plait.tensor<[4] f32>
+    %turned, %scale = plait.scaled_transpose %x, %scales
+        : (!x, !scales) -> (!plait.tensor<[32, 16] f8e4m3>, !plait.tensor<[] f32>)
+    ```
+  }];
+  let arguments = (ins Tensor:$input, Tensor:$scales);
+  let results = (outs Tensor:$result, Tensor:$result_scales);
+}
+
 def ReshapeOp : Plait_TensorOp<"reshape", [Gradient, Sharding]> {
   let summary = "The same elements in the same order. Where the counts differ in form, a `require` makes them equal";
   let description = [{

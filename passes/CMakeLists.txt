@@ -7,6 +7,7 @@ plait_mlir_library(plait_passes
           graph/differentiate.cpp graph/expand_composites.cpp graph/merge_projections.cpp graph/merge_slices.cpp
           graph/count_flops.cpp graph/keep_channels_last.cpp graph/lower_precision.cpp graph/recompute.cpp
           graph/hoist_slices.cpp schedule/context_overlap.cpp
+          graph/quantize_matmuls.cpp graph/select_fp8.cpp
           optimizer/apply_optimizer.cpp optimizer/expand_sum_squares.cpp optimizer/fixed_settings.cpp
           optimizer/multi_tensor.cpp optimizer/orthogonalize.cpp optimizer/update_counters.cpp
           optimizer/update_rules.cpp

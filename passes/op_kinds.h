@@ -34,6 +34,11 @@ inline constexpr llvm::StringLiteral kShardingGroup = "sharding_group";
 /// The attribute of a weight's gradient that has to run where it stands, because it hides a collective there.
 inline constexpr llvm::StringLiteral kInOrder = "in_order";
 
+/// The attributes of a `contract` that is to multiply in FP8: a linear layer, and either matmul of its gradient, whose
+/// left operand is the gradient of the layer's result.
+inline constexpr llvm::StringLiteral kFp8 = "fp8";
+inline constexpr llvm::StringLiteral kFp8Gradient = "fp8_gradient";
+
 /// Whether the model reads a bf16 copy of the state, which the optimizer then refreshes.
 inline bool hasWorkingCopy(ir::StrategyOp strategy, ir::DeclareStateOp state) {
   return strategy.getPrecision() == ir::Precision::BF16 && state.getRole() == ir::StateRole::Parameter &&

@@ -89,6 +89,30 @@ def PlacePass : Plait_Pass<"place"> {
   }];
 }
 
+def SelectFp8Pass : Plait_Pass<"select-fp8"> {
+  let summary = "Mark the linear layers that multiply in FP8";
+  let description = [{
+    On `placed` entries, if the strategy has `fp8`. Marks each matmul of rows by a parameter with at least 256 inputs and
+    outputs, unless `top_k` picks among its results. `differentiate` marks the matmuls of its gradient `fp8_gradient`.
+
+    ```mlir
+    !x = !plait.tensor<[4, 256] f32>
+    !w = !plait.tensor<[256, 256] f32>
+    plait.strategy {mesh = #plait.mesh<>, precision = #plait.precision<bf16>, fp8}
+    plait.declare_state {name = "w", owner = "", type = !w}
+    %w = plait.state {name = "w"} : !w
+    %y = plait.contract "bk", "nk" -> "bn" %x, %w : (!x, !w) -> !x
+    ```
+
+    becomes
+
+    ```mlir
+    %w = plait.state {name = "w"} : !w
+    %y = plait.contract "bk", "nk" -> "bn" %x, %w {fp8} : (!x, !w) -> !x
+    ```
+  }];
+}
+
 def MergeProjectionsPass : Plait_Pass<"merge-projections"> {
   let summary = "Join linear layers that read one tensor";
   let description = [{
@@ -331,7 +355,7 @@ def LowerPrecisionPass : Plait_Pass<"lower-precision"> {
   let description = [{
     On `sharded` entries. States are read and assigned in the dtypes that they declare. If the strategy's precision is
     bf16, activations are stored in bf16, and the model reads a bf16 working copy of each f32 parameter. Sums,
-    parameters' gradients and the update stay f32.
+    parameters' gradients and the update stay f32. If it is tf32, attention is marked `tf32`.
 
     ```mlir
     !x = !plait.tensor<[8, 8] f32>
@@ -528,6 +552,33 @@ def OverlapCollectivesPass : Plait_Pass<"overlap-collectives"> {
     %d = plait.map copy %b : (!rows) -> !rows
     %y = plait.concat %c, %d {dim = 0 : i32} : (!rows, !rows) -> !x
     plait.output %y {name = "y"} : !x
+    ```
+  }];
+}
+
+def QuantizeMatmulsPass : Plait_Pass<"quantize-matmuls"> {
+  let summary = "Round the operands of the marked matmuls to FP8";
+  let description = [{
+    On `local` entries. Each operand of a matmul that `select-fp8` has marked is rounded once: a gradient to f8e5m2, and
+    anything else to f8e4m3. Each row's scale is the least power of two at which it fits. That is spelled out in
+    elementwise ops, which `fuse` joins with those that make the row. A matmul that sums over rows, as those of the
+    gradients do, reads a `scaled_transpose`. Extents are filled up with zeros to multiples of 16.
+
+    ```mlir
+    !x = !plait.tensor<[4, 32] bf16>
+    !w = !plait.tensor<[32, 32] bf16>
+    plait.strategy {mesh = #plait.mesh<>, precision = #plait.precision<bf16>, fp8}
+    %y = plait.contract "bk", "nk" -> "bn" %x, %w {fp8} : (!x, !w) -> !x
+    plait.output %y {name = "y"} : !x
+    ```
+
+    becomes
+
+    ```mlir
+    ... plait.reduce max ... -> !plait.tensor<[4, 1] f32> ... -> !plait.tensor<[4, 32] f8e4m3>
+    ... plait.reduce max ... -> !plait.tensor<[32, 1] f32> ... -> !plait.tensor<[32, 32] f8e4m3>
+    ... plait.scaled_matmul ... {fast_accumulation} ... -> !x
+    plait.output ...
     ```
   }];
 }

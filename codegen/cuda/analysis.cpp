@@ -103,7 +103,8 @@ void allowRoughArithmetic(const plan::Program& program, Analysis& analysis) {
   bool narrow = false;
   for (size_t index = 0; index < program.operands.size(); ++index) {
     const OperandTraits& operand = analysis.operands[index];
-    const bool isNarrow = program.operands[index].dtype == plan::DType::BF16;
+    const plan::DType dtype = program.operands[index].dtype;
+    const bool isNarrow = dtype == plan::DType::BF16 || isFloat8(dtype);
     if (operand.stored && !isNarrow) return;
     narrow |= isNarrow && operand.bulk && (operand.stored || operand.loaded);
   }

@@ -43,7 +43,7 @@ struct Analysis {
   std::vector<int32_t> totals;      ///< `TotalSum` and `RowTotal` stores.
   bool storesRows = false;          ///< There is a `Row` or `RowTotal` store.
   int32_t lastPass = 0;
-  /// Elements come from or go to bf16, and none goes to f32, so the GPU's approximate functions are good enough.
+  /// Elements come from or go to bf16 or FP8, and none goes to f32, so the GPU's approximate functions will do.
   bool rough = false;
 
   bool sums() const { return !columnSums.empty() || !totals.empty(); }

@@ -74,7 +74,7 @@ class Chooser {
     for (size_t index = 0; index < analysis_.operands.size(); ++index) {
       const OperandTraits& operand = analysis_.operands[index];
       if (!operand.bulk || !operand.contiguous || !(operand.loaded || operand.stored)) continue;
-      (bytesOf(index) == 2 ? narrowBytes : wideBytes) += bytesOf(index);
+      (bytesOf(index) == 2 || isFloat8(program_.operands[index].dtype) ? narrowBytes : wideBytes) += bytesOf(index);
       best = std::max(best, operand.alignment);
       worst = std::min(worst, operand.alignment);
     }
@@ -190,6 +190,11 @@ class Chooser {
     mapping_.vectors = ceilDiv(rowVectors(), mapping_.lanes);
     fillBlock(single ? kLargestPersistentBlock : threads);
     if (analysis_.sums()) mapping_.grid = single ? Grid::Single : Grid::Resident;
+    // Rounding to FP8 takes the gradient of an RMS norm just past 128 registers. A few spills cost less than a block.
+    const bool rounds = std::ranges::any_of(program_.operands, isFloat8, &plan::ProgramOperand::dtype);
+    if (rounds && analysis_.columnSums.size() == 1 && mapping_.threads == 256 &&
+        mapping_.vectors * mapping_.width <= 16)
+      mapping_.residentBlocks = 2;
     return true;
   }
 

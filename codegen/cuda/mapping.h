@@ -26,6 +26,7 @@ struct Mapping {
   int64_t vectors = 1;  ///< That a thread loads at once.
   int64_t lanes = 1;    ///< Threads of a block on one row.
   int64_t cluster = 1;
+  int64_t residentBlocks = 1;  ///< The kernel gets so few registers that this many blocks fit on a multiprocessor.
   /// Flat: a row axis along which an operand is contiguous, so that neighbouring threads should follow it too; or -1.
   int32_t transposedAxis = -1;
   std::vector<int32_t> cached;  ///< Streamed: the operands that wait in shared memory between passes.

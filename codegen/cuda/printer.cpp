@@ -41,7 +41,9 @@ void Printer::printHeader() {
 }
 
 void Printer::openKernel(const char* name, int64_t threads) {
-  out.open("KERNEL({}) {}(const Arguments a)", threads, name);
+  const bool bounded = mapping.residentBlocks > 1 && std::string_view(name) == plan::kMainKernelName;
+  out.open("KERNEL({}{}) {}(const Arguments a)", threads, bounded ? fmt::format(", {}", mapping.residentBlocks) : "",
+           name);
   printOperands();
 }
 

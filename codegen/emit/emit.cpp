@@ -10,6 +10,7 @@ void describeModel(mlir::ModuleOp module, const ir::Declarations& declarations, 
   plan.name = declarations.strategy.getModel();
   plan.strategy = declarations.strategy.getSummary();
   plan.precision = toPlan(declarations.strategy.getPrecision());
+  plan.fp8 = declarations.strategy.getFp8();
   plan.microbatches = static_cast<int32_t>(declarations.strategy.getMicrobatches());
   for (ir::DeclareInputOp input : module.getOps<ir::DeclareInputOp>()) plan.modelInputs.emplace_back(input.getName());
   for (ir::DeclareSizeOp size : module.getOps<ir::DeclareSizeOp>())

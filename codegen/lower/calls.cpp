@@ -17,7 +17,8 @@ plan::DType dtypeFor(const ir::CallOperand& operand, llvm::ArrayRef<ir::CallOper
   const plan::DType narrowType = narrow == all.end() ? plan::DType::F32 : dtypeOf(narrow->value);
   switch (operand.schema->type) {
     case TypeRule::Any:
-    case TypeRule::Float: break;
+    case TypeRule::Float:
+    case TypeRule::Float8: break;
     case TypeRule::Narrow: return narrowType;
     case TypeRule::Accumulator: return dtypeOf(all.back().value) == narrowType ? narrowType : plan::DType::F32;
     case TypeRule::Wide: return computeType(own);

@@ -60,6 +60,8 @@ plan::DType operandDtype(ir::ContractOp op) {
 }  // namespace
 
 bool Lowering::canWrite(Operation* maker, const Ref& ref) {
+  if (llvm::isa<ir::ScaledMatmulOp>(maker))
+    return ref.dtype == dtypeOf(maker->getResult(0)) && ref.isDense() && ref.offset.multipleOf() % 8 == 0;
   auto op = llvm::dyn_cast<ir::ContractOp>(maker);
   if (!op) return ref.dtype == plan::DType::F32 && ref.isDense();
   if (auto epilogue = llvm::dyn_cast<ir::EpilogueOp>(op->getNextNode());

@@ -53,6 +53,7 @@ plan::Plan makePlan(const Source& model, const CompileOptions& options, Verifica
 
   plan::Plan plan = codegen::emitPlan(*imported.module);
   plan.warnings = std::move(warnings);
+  plan.precisionByDefault = imported.precisionByDefault;
   for (plan::Entry& entry : plan.entries) {
     for (plan::Input& input : entry.inputs) input.shifted = imported.shiftedInputs.contains(input.name);
   }

@@ -22,6 +22,8 @@ struct Tile {
 constexpr Tile kTiles[] = {{256, 128, 1},  {128, 256, 1},  {192, 192, 1}, {128, 128, 0.9},
                            {128, 64, 0.7}, {64, 128, 0.7}, {64, 64, 0.5}, {32, 32, 0.2}};
 constexpr int kMaxSplits = 16;
+/// Over bf16. cuBLASLt reaches about 1,130 and 690 TFLOP/s on an H200.
+constexpr double kFp8Speedup = 1.65;
 
 /// Fused attention works on blocks of this many queries and keys.
 constexpr double kAttentionBlock = 128;
@@ -76,7 +78,8 @@ double CostModel::kernel(double bytes, double operations) const {
 
 double CostModel::matmul(const plan::MatmulShape& matmul) const {
   if (matmul.flops() == 0) return kernel(matmul.bytes(), 0);
-  const double tflops = matmul.precision == Precision::BF16   ? cluster_->bf16Tflops
+  const double tflops = matmul.fp8                            ? kFp8Speedup * cluster_->bf16Tflops
+                        : matmul.precision == Precision::BF16 ? cluster_->bf16Tflops
                         : matmul.precision == Precision::TF32 ? cluster_->tf32Tflops
                                                               : cluster_->f32Tflops;
   const auto multiprocessors = static_cast<double>(cluster_->multiprocessors);

@@ -24,6 +24,9 @@ struct Source {
 /// The orders in which a pipeline can take its micro-batches. Later releases may add some.
 inline constexpr std::array kSchedules = {"gpipe", "1f1b", "interleaved", "zero-bubble"};
 
+/// Later releases may add to these.
+inline constexpr std::array kPrecisions = {"f32", "tf32", "bf16", "fp8"};
+
 /// The regular strategy, as on the command line. The compiler checks every value.
 ///
 /// Beside a file with `place` rules, `dp`, `cp`, `tp`, `pp`, `ep` and `virtualStages` are refused. The others replace
@@ -52,6 +55,8 @@ struct StrategyFlags {
   std::optional<int64_t> lossChunks = {};
   /// Expert shards: each layer's experts are dealt out over this many of a stage's devices. It divides `dp * cp * tp`.
   std::optional<int64_t> ep = {};
+  /// Replaces `CompileOptions::precision` and the strategy file's key, even with "f32".
+  std::optional<std::string> precision = {};
 };
 
 /// Later releases may add to these.
@@ -74,7 +79,7 @@ struct CompileOptions {
   std::optional<Source> strategy;
   StrategyFlags flags;
   std::vector<std::pair<std::string, int64_t>> sizes;  ///< New values for the model's `sizes` (`--set`).
-  std::string precision = "f32";                       ///< "f32", "tf32" or "bf16".
+  std::string precision = "f32";                       ///< One of `kPrecisions`. "f32" yields to the strategy's key.
   std::string dumpIr;                                  ///< If not empty, a folder for the MLIR after each pass.
   /// The cluster that `inspect` predicts times for, which the plan keeps. Without a text, its name may be a preset's.
   std::optional<Source> cluster;

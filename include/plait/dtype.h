@@ -17,17 +17,16 @@ struct DTypeInfo {
   const char* name;
   int64_t bytes;
   DType computeType;  ///< F32 or I64: what it is widened to when loaded, and what calls take and return for it.
-  bool runs;          ///< Whether the back ends load and store it. A plan that uses any other is refused.
 };
 
 inline constexpr std::array<DTypeInfo, 7> kDTypes = {{
-    {DType::F32, "f32", 4, DType::F32, true},
-    {DType::I64, "i64", 8, DType::I64, true},
-    {DType::BF16, "bf16", 2, DType::F32, true},
-    {DType::I32, "i32", 4, DType::I64, true},
-    {DType::Bool, "bool", 1, DType::I64, true},
-    {DType::F8E4M3, "f8e4m3", 1, DType::F32, false},
-    {DType::F8E5M2, "f8e5m2", 1, DType::F32, false},
+    {DType::F32, "f32", 4, DType::F32},
+    {DType::I64, "i64", 8, DType::I64},
+    {DType::BF16, "bf16", 2, DType::F32},
+    {DType::I32, "i32", 4, DType::I64},
+    {DType::Bool, "bool", 1, DType::I64},
+    {DType::F8E4M3, "f8e4m3", 1, DType::F32},
+    {DType::F8E5M2, "f8e5m2", 1, DType::F32},
 }};
 
 constexpr const DTypeInfo& infoOf(DType dtype) { return kDTypes[static_cast<size_t>(dtype)]; }
@@ -35,6 +34,8 @@ constexpr int64_t byteWidth(DType dtype) { return infoOf(dtype).bytes; }
 constexpr const char* dtypeName(DType dtype) { return infoOf(dtype).name; }
 constexpr DType computeType(DType dtype) { return infoOf(dtype).computeType; }
 constexpr bool isFloat(DType dtype) { return computeType(dtype) == DType::F32; }
+/// Only kernels and the FP8 primitives take these. No state, input, output or message has them.
+constexpr bool isFloat8(DType dtype) { return dtype == DType::F8E4M3 || dtype == DType::F8E5M2; }
 
 constexpr std::optional<DType> dtypeNamed(std::string_view name) {
   for (const DTypeInfo& info : kDTypes) {

@@ -30,6 +30,10 @@ PLAIT_API std::string drawGraph(const Plan& plan, std::string_view entry);
 /// What `CallOptions::trace` would give. Of the devices that do the same work, it has only the first.
 PLAIT_API std::vector<TraceEvent> predictTrace(const Plan& plan, std::string_view entry);
 
+/// What bf16 is predicted to gain on a GPU, as a sentence for the user. Empty if a precision was chosen, or if a call
+/// is short or would gain little.
+PLAIT_API std::string adviseOnPrecision(const Plan& plan, std::string_view entry);
+
 /// One HTML page that needs no other file, with a `measured` trace beside the predicted one.
 PLAIT_API std::string renderReport(const Plan& plan, std::string_view entry, std::span<const TraceEvent> measured = {});
 

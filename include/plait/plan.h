@@ -102,7 +102,7 @@ class PLAIT_API Plan {
 
   const std::string& name() const;
   const std::string& strategy() const;  ///< One line for people.
-  std::string_view precision() const;   ///< "f32", "tf32" or "bf16".
+  std::string_view precision() const;   ///< One of `kPrecisions`.
   int32_t deviceCount() const;
   int32_t microbatches() const;
   const std::vector<std::string>& warnings() const;

@@ -44,8 +44,9 @@ LogicalResult EpilogueOp::verify() {
 }
 
 LogicalResult AddOntoOp::verify() {
-  return needs(*this, continues<ContractOp, ScatterRowsOp>(*this, getTerm()) && getBase().getType() == getType(),
-               "to follow a term that only it uses, and a base of its result's type");
+  return needs(
+      *this, continues<ContractOp, ScaledMatmulOp, ScatterRowsOp>(*this, getTerm()) && getBase().getType() == getType(),
+      "to follow a term that only it uses, and a base of its result's type");
 }
 
 }  // namespace plait::ir

@@ -129,6 +129,11 @@ LogicalResult foldSum(Op maker, PatternRewriter& rewriter) {
   return success();
 }
 
+/// Of FP8 matmuls, only that of a weight's gradient can add to its result.
+LogicalResult foldScaledSum(ir::ScaledMatmulOp maker, PatternRewriter& rewriter) {
+  return maker.getType().getDtype() == DType::F32 ? foldSum(maker, rewriter) : failure();
+}
+
 /// Lets a matmul accumulate all of its `split`.
 LogicalResult accumulateWhole(ir::SplitOp split, PatternRewriter& rewriter) {
   llvm::SmallVector<ir::AccumulateOp> sums;
@@ -178,7 +183,7 @@ void applyPatterns(ir::EntryOp entry, LogicalResult (*... rewrites)(Ops, Pattern
 void prepare(ir::EntryOp entry) {
   applyPatterns(entry, normalizeReduction, accumulateWhole);
   applyPatterns(entry, copyScalarOutput, foldWidening, foldEpilogue);
-  applyPatterns(entry, foldSum<ir::ContractOp>, foldSum<ir::ScatterRowsOp>, shiftByLocalMaximum);
+  applyPatterns(entry, foldSum<ir::ContractOp>, foldSum<ir::ScatterRowsOp>, foldScaledSum, shiftByLocalMaximum);
 }
 
 }  // namespace plait::passes::fusion

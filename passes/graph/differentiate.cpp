@@ -64,8 +64,11 @@ class Differentiator {
     if (llvm::isa<Arithmetic>(op)) {
       const mlir::IntegerAttr group = b_.getI32IntegerAttr(shardingGroups_++);
       op->setDiscardableAttr(kShardingGroup, group);
-      for (Operation& made : llvm::make_range(std::next(last), body_.end()))
-        if (llvm::isa<Arithmetic>(made)) made.setDiscardableAttr(kShardingGroup, group);
+      for (Operation& made : llvm::make_range(std::next(last), body_.end())) {
+        if (!llvm::isa<Arithmetic>(made)) continue;
+        made.setDiscardableAttr(kShardingGroup, group);
+        if (op->hasAttr(kFp8)) made.setDiscardableAttr(kFp8Gradient, b_.getUnitAttr());
+      }
     }
     for (auto [operand, gradient, wanted] : llvm::zip_equal(op->getOperands(), gradients, needed))
       if (wanted && gradient) terms_[operand].push_back(gradient);

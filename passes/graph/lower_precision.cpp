@@ -91,6 +91,14 @@ void assignAsStored(const Declarations& declarations, AssignOp assign) {
     assign.getValueMutable().set(Builder(assign).cast(assign.getValue(), state.getType().getDtype()));
 }
 
+/// Tells the primitives whose schemas ask for it that they may round their factors to TF32.
+void allowTf32(EntryOp entry) {
+  for (Primitive op : entry.getOps<Primitive>()) {
+    if (plan::findNamed(schemaOf(op).attributes, "tf32") != nullptr)
+      op->setDiscardableAttr("tf32", mlir::UnitAttr::get(op.getContext()));
+  }
+}
+
 /// Lowers the precision of one entry to bf16.
 class Lowering {
  public:
@@ -180,6 +188,7 @@ class LowerPrecisionPass : public ModulePass<impl::LowerPrecisionPassBase<LowerP
         state.setWorkingAttr(mlir::TypeAttr::get(state.getType().withDtype(DType::BF16)));
     for (EntryOp entry : declarations.entries) {
       readAsStored(declarations, entry);
+      if (declarations.strategy.getPrecision() == Precision::TF32) allowTf32(entry);
       if (declarations.strategy.getPrecision() == Precision::BF16) {
         Lowering lowering(declarations, entry);
         for (Operation& op : *entry.getBody()) lowering.visit(&op);

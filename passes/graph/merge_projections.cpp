@@ -2,6 +2,7 @@
 #include "ir/builder.h"
 #include "llvm/ADT/MapVector.h"
 #include "passes/module_pass.h"
+#include "passes/op_kinds.h"
 
 namespace plait::passes {
 
@@ -32,6 +33,7 @@ struct Family {
   bool isTrained;
   bool hasGradient;
   bool staysApart;  ///< Under context parallelism, queries are projected while the keys and values are gathered.
+  bool inFp8;
 
   auto operator<=>(const Family&) const = default;
 };
@@ -108,6 +110,7 @@ void merge(llvm::MutableArrayRef<Projection> siblings) {
   };
   Value joint = b.contract(first.getLhs(), first.getLhsLabels(), join(&Projection::weight), first.getRhsLabels(),
                            first.getResultLabels());
+  if (first->hasAttr(kFp8)) joint.getDefiningOp()->setDiscardableAttr(kFp8, b.getUnitAttr());
   if (siblings.front().bias) joint = b.add(joint, join(&Projection::bias));
   const auto widths = llvm::map_to_vector(siblings, [](Projection& sibling) { return shapeOf(sibling.weight)[0]; });
   for (auto [sibling, piece] : llvm::zip(siblings, b.split(joint, typeOf(joint).rank() - 1, widths))) {
@@ -142,7 +145,8 @@ class MergeProjectionsPass : public ModulePass<impl::MergeProjectionsPassBase<Me
                   .hasGradient = differentiated.contains(matmul),
                   .staysApart = queries.contains(matmul) &&
                                 llvm::any_of(declarations.meshOf(matmul).axes(),
-                                             [](const MeshAxis& axis) { return axis.context && axis.size > 1; })}]
+                                             [](const MeshAxis& axis) { return axis.context && axis.size > 1; }),
+                  .inFp8 = matmul->hasAttr(kFp8)}]
             .push_back(*found);
       }
       for (auto& [key, siblings] : families)

@@ -27,7 +27,7 @@ bool waitsForLoop(Operation* source, Operation* user) { return spansMicrobatches
 bool makesWeightGradient(Operation* op) {
   if (auto collective = llvm::dyn_cast<CollectiveOp>(op))
     return collective.getKind() == CollectiveKind::AllGather && collective.getCargo() == Cargo::Activation;
-  return llvm::isa<ContractOp, ScatterRowsOp, ConvolutionWeightGradOp, GroupedWeightGradOp>(op);
+  return llvm::isa<ContractOp, ScaledMatmulOp, ScatterRowsOp, ConvolutionWeightGradOp, GroupedWeightGradOp>(op);
 }
 
 /// The stages for whose backward pass other devices wait.

@@ -124,7 +124,7 @@ const plan::Entry& Plan::contents(std::string_view entry) const {
 const std::string& Plan::name() const { return contents().name; }
 const std::string& Plan::strategy() const { return contents().strategy; }
 std::string_view Plan::precision() const {
-  return std::array{"f32", "tf32", "bf16"}[static_cast<int>(contents().precision)];
+  return contents().fp8 ? "fp8" : std::array{"f32", "tf32", "bf16"}[static_cast<int>(contents().precision)];
 }
 int32_t Plan::deviceCount() const { return contents().deviceCount; }
 int32_t Plan::microbatches() const { return contents().microbatches; }

@@ -5,6 +5,7 @@
 
 #include "runtime/cpu/vector_math.h"
 #include "support/bfloat16.h"
+#include "support/float8.h"
 
 namespace plait::cpu {
 namespace {
@@ -12,12 +13,16 @@ namespace {
 using plan::DType;
 
 PLAIT_INLINE float widen(uint16_t bits) { return fromBfloat16(bits); }
+PLAIT_INLINE float widen(Float8E4M3 number) { return number.value(); }
+PLAIT_INLINE float widen(Float8E5M2 number) { return number.value(); }
 PLAIT_INLINE float widen(float value) { return value; }
 PLAIT_INLINE uint64_t widen(uint64_t value) { return value; }
 PLAIT_INLINE uint64_t widen(int32_t value) { return static_cast<uint64_t>(int64_t{value}); }
 PLAIT_INLINE uint64_t widen(uint8_t truth) { return truth != 0 ? 1 : 0; }
 
 PLAIT_INLINE void assign(uint16_t& target, float value) { target = toBfloat16(value); }
+PLAIT_INLINE void assign(Float8E4M3& target, float value) { target = Float8E4M3::from(value); }
+PLAIT_INLINE void assign(Float8E5M2& target, float value) { target = Float8E5M2::from(value); }
 PLAIT_INLINE void assign(float& target, float value) { target = value; }
 PLAIT_INLINE void assign(uint64_t& target, uint64_t value) { target = value; }
 PLAIT_INLINE void assign(int32_t& target, uint64_t value) { target = static_cast<int32_t>(value); }
@@ -57,42 +62,35 @@ PLAIT_INLINE void storeAs(const Matrix& matrix, const void* values, bool add) {
   }
 }
 
-// These two return whether they know the dtype. A throw in a function with several versions fails to link with Clang.
-PLAIT_VECTORISED bool loadElements(const Matrix& matrix, void* values) {
+PLAIT_VECTORISED void loadElements(const Matrix& matrix, void* values) {
   switch (matrix.start.dtype) {
     case DType::F32: loadAs<float, float>(matrix, values); break;
     case DType::BF16: loadAs<uint16_t, float>(matrix, values); break;
     case DType::I64: loadAs<uint64_t, uint64_t>(matrix, values); break;
     case DType::I32: loadAs<int32_t, uint64_t>(matrix, values); break;
     case DType::Bool: loadAs<uint8_t, uint64_t>(matrix, values); break;
-    case DType::F8E4M3:
-    case DType::F8E5M2: return false;
+    case DType::F8E4M3: loadAs<Float8E4M3, float>(matrix, values); break;
+    case DType::F8E5M2: loadAs<Float8E5M2, float>(matrix, values); break;
   }
-  return true;
 }
 
-PLAIT_VECTORISED bool storeElements(const Matrix& matrix, const void* values, bool add) {
+PLAIT_VECTORISED void storeElements(const Matrix& matrix, const void* values, bool add) {
   switch (matrix.start.dtype) {
     case DType::F32: storeAs<float, float>(matrix, values, add); break;
     case DType::BF16: storeAs<uint16_t, float>(matrix, values, add); break;
     case DType::I64: storeAs<uint64_t, uint64_t>(matrix, values, add); break;
     case DType::I32: storeAs<int32_t, uint64_t>(matrix, values, add); break;
     case DType::Bool: storeAs<uint8_t, uint64_t>(matrix, values, add); break;
-    case DType::F8E4M3:
-    case DType::F8E5M2: return false;
+    case DType::F8E4M3: storeAs<Float8E4M3, float>(matrix, values, add); break;
+    case DType::F8E5M2: storeAs<Float8E5M2, float>(matrix, values, add); break;
   }
-  return true;
 }
 
 }  // namespace
 
-void load(const Matrix& matrix, void* values) {
-  if (!loadElements(matrix, values)) plan::refuseDType(matrix.start.dtype, "the cpu back end");
-}
+void load(const Matrix& matrix, void* values) { loadElements(matrix, values); }
 
-void store(const Matrix& matrix, const void* values, bool add) {
-  if (!storeElements(matrix, values, add)) plan::refuseDType(matrix.start.dtype, "the cpu back end");
-}
+void store(const Matrix& matrix, const void* values, bool add) { storeElements(matrix, values, add); }
 
 void storeZeros(const Matrix& matrix) {
   int64_t run = matrix.columnStride == 1 ? matrix.columns : 1;

@@ -2,12 +2,14 @@
 #include "runtime/exec/module.h"
 
 #include <cublasLt.h>
+#include <cuda.h>
 
 #include "runtime/cuda/backend.h"
 #include "runtime/cuda/cudnn/library.h"
 #include "runtime/cuda/kernels/cuda_gpu.h"
 #include "runtime/cuda/nccl/api.h"
 #include "runtime/cuda/nccl/world.h"
+#include "runtime/cuda/primary_context.h"
 #include "support/text.h"
 
 namespace plait::cuda {

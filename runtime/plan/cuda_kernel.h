@@ -34,8 +34,8 @@ inline const char* cudaTypeOf(DType dtype) {
     case DType::BF16: return "bf16";
     case DType::I32: return "int";
     case DType::Bool: return "Bool";
-    case DType::F8E4M3:
-    case DType::F8E5M2: break;
+    case DType::F8E4M3: return "f8e4m3";
+    case DType::F8E5M2: return "f8e5m2";
   }
   refuseDType(dtype, "a CUDA kernel");
 }

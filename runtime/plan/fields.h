@@ -106,7 +106,8 @@ PLAIT_FIELDS(FixedSetting, name, value);
 PLAIT_FIELDS(Entry, name, trains, learningRate, inputs, controls, outputs, requirements, fragments, transfers, actions,
              schedules, gradients, parameterGroups, modelFlops, fixedSettings);
 PLAIT_FIELDS(Plan, name, strategy, precision, deviceCount, microbatches, modelInputs, sizes, extents, groups, classes,
-             slots, states, programs, cudaKernels, entries, warnings, cluster, compiler, cudaPrelude);
+             slots, states, programs, cudaKernels, entries, warnings, cluster, compiler, cudaPrelude, fp8,
+             precisionByDefault);
 
 // The enums that are sorted by kind invite an insertion, which would change the meaning of older plans.
 static_assert(static_cast<int>(Opcode::RowMax) == 30 && static_cast<int>(ExtentNode::Kind::Max) == 7);

@@ -286,6 +286,9 @@ struct Plan {
   std::string compiler;  ///< The version of Plait that made it.
 
   std::string cudaPrelude;  ///< The CUDA C++ that precedes the source of each of `cudaKernels`.
+
+  bool fp8 = false;                 ///< The `precision` is bf16, and the large linear layers multiply in FP8.
+  bool precisionByDefault = false;  ///< It is f32 because nobody chose one.
 };
 
 }  // namespace plait::plan

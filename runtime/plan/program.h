@@ -2,10 +2,10 @@
 //
 // A program runs at every point of an iteration domain of `rank` axes. The last axis counts *columns*, and the others
 // together count *rows*. Arithmetic is f32 or i64 whatever the operands store. A store rounds to the nearest even
-// bf16, keeps the low 32 bits for i32, and for bool writes whether the value is not 0.
+// bf16 or FP8, keeps the low 32 bits for i32, and for bool writes whether the value is not 0. FP8 saturates.
 //
-// NaN and infinity behave as in IEEE 754. In a bf16 plan, a kernel that loads or stores bf16 elements, and stores no
-// other elements, may take `Exp`, `Tanh`, `Sigmoid` and `Erf` to 11 bits, and multiply by a reciprocal for `Div`.
+// NaN and infinity behave as in IEEE 754. In a bf16 plan, a kernel that loads or stores bf16 or FP8 elements, and
+// stores no others, may take `Exp`, `Tanh`, `Sigmoid` and `Erf` to 11 bits, and multiply by a reciprocal for `Div`.
 #pragma once
 
 #include <compare>

@@ -104,6 +104,23 @@ def test_the_peak_rate_is_that_of_the_gpus_in_use(flags: str, tflops: float) -> 
     assert report["model_flops"] / report["step_seconds"] / report["mfu"] == pytest.approx(tflops * 1e12, rel=1e-4)
 
 
+def test_fp8_needs_a_gpu_that_has_it(monkeypatch: pytest.MonkeyPatch) -> None:
+    words = [*GPT, "--set", "width=256", "--set", "depth=1", "--precision", "fp8", "--steps", 3, "--no-cudnn"]
+    train(*words, "--dp", 2, "--microbatches", 2)
+    monkeypatch.setenv("MOCK_GPU_GENERATION", "8")
+    assert "fp8 needs a GPU of compute capability 8.9" in train(*words, status=2)
+
+
+def test_a_large_model_in_the_default_precision_hears_of_bf16() -> None:
+    def notes(*words: object) -> list[str]:
+        return re.findall(r"at least ([\d.]+) times as fast in bf16", train(*words, "--steps", 2, "--no-cudnn"))
+
+    large = [*GPT, "--set", "width=1024", "--set", "depth=1", "--set", "seq=1024", "--set", "batch=8"]
+    (gain,) = notes(*large)
+    assert 2 < float(gain) < 20
+    assert not notes(*large, "--precision", "f32") and not notes(*GPT)
+
+
 def test_the_doctor_finds_gpus_that_compute_nothing() -> None:
     done = attempt("doctor", "--test", "--devices", 2, "--no-cudnn")
     assert done.returncode == 1, done.stderr

@@ -7,6 +7,7 @@
 
 #include "plait/error.h"
 #include "runtime/cuda/kernels/operations.h"
+#include "support/bfloat16.h"
 #include "support/rounding.h"
 #include "tests/cuda_kernels/emulator/backend.h"
 #include "tests/cuda_kernels/emulator/gpu.h"
@@ -96,6 +97,32 @@ TEST_F(EmulatorTest, ClearsOnlyItsWords) {
   std::vector<int> expected(42);
   expected.front() = expected.back() = 1;
   EXPECT_EQ(words, expected);
+}
+
+TEST_F(EmulatorTest, ScalesCanFollowAnFp8Matmul) {
+  struct alignas(16) {
+    float rowScales[4] = {1, 0.5, 4};
+    float columnScales[16] = {1, 2, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 0.25};
+    uint16_t bias[16] = {toBfloat16(-1)};
+    uint16_t sums[4][16] = {};
+  } memory;
+  for (auto& row : memory.sums) std::ranges::fill(row, toBfloat16(3));
+  auto* arena = reinterpret_cast<std::byte*>(&memory);
+  const auto operand = [&](const char* name, void* tensor) {
+    return plan::Operand{name, {{.base = static_cast<std::byte*>(tensor) - arena}}, {Extent{2}, Extent{3}}};
+  };
+  const plan::Call call{"scaled_matmul",
+                        {operand("a_scales", memory.rowScales), operand("b_scales", memory.columnScales),
+                         operand("bias", memory.bias), operand("c", memory.sums)}};
+  const plan::ExtentValues values({0, 1, 3, 16});
+  const plan::DeviceClass layout{.addresses = {{0}}};
+  cuda::addScaling(list_, call, {values, layout, 0}, arena);
+  gpu_->run(list_.take());
+  for (int i = 0; i < 4 * 16; ++i) {
+    const int row = i / 16, column = i % 16;
+    const float scaled = 3 * memory.rowScales[row] * memory.columnScales[column] + fromBfloat16(memory.bias[column]);
+    EXPECT_EQ(fromBfloat16(memory.sums[row][column]), row < 3 ? scaled : 3) << i;
+  }
 }
 
 /// Small integers, whose products and sums are exact, among NaNs that a stray read would spread.

@@ -65,9 +65,10 @@ int execute(const CheckCommand& command, Console& console) {
 
   // Every process of a job runs the single device for itself.
   const CompileOptions& given = command.plan.compile;
-  const std::string bytes = compile(Source::fromFile(command.plan.path),
-                                    {.sizes = given.sizes, .precision = given.precision, .optimizer = given.optimizer})
-                                .plan;
+  const std::string bytes =
+      compile(Source::fromFile(command.plan.path),
+              {.sizes = given.sizes, .precision = std::string(plan.precision()), .optimizer = given.optimizer})
+          .plan;
   ExecutorOptions options{.backend = parallel.backend(),
                           .threads = command.run.executor.threads,
                           .seed = parallel.seed(),

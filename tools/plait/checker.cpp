@@ -29,6 +29,7 @@ bool roundsMuon(const Plan& plan, const std::string& entry) {
 }  // namespace
 
 Tolerance toleranceOf(std::string_view precision) {
+  if (precision == "fp8") return {1.5e-1, 5e-1};
   if (precision == "bf16") return {5e-2, 2.5e-1};
   return precision == "tf32" ? Tolerance{1e-2, 5e-2} : Tolerance{1e-4, 2e-3};
 }

@@ -116,8 +116,8 @@ void addModelOptions(Section& section, PlanOptions& plan) {
     const std::string name = text.substr(0, equals);
     compile.sizes.emplace_back(name, parseNumber("--set " + printable(name), text.substr(equals + 1), kZero));
   });
-  section.choice("--precision", {"f32", "tf32", "bf16"}, "Of matmuls and activations (default: f32)",
-                 [&compile](const std::string& name) { compile.precision = name; });
+  section.choice("--precision", {kPrecisions.begin(), kPrecisions.end()}, "Of matmuls and activations (default: f32)",
+                 [&compile](const std::string& name) { compile.flags.precision = compile.precision = name; });
   section.choice("--optimizer", {kOptimizers.begin(), kOptimizers.end()}, "Replace the update rule, but not its rate",
                  [&compile](const std::string& name) { compile.optimizer.type = name; });
   section.number("--clip-grad-norm", compile.optimizer.clipGradNorm, 0.0, "Largest gradient norm; 0 for no clipping");

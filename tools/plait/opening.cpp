@@ -8,6 +8,7 @@
 #include <filesystem>
 
 #include "plait/checkpoint_folder.h"
+#include "plait/inspect.h"
 #include "support/io/atomic_file.h"
 #include "support/io/errors.h"
 #include "support/text.h"
@@ -117,6 +118,9 @@ Executor openExecutor(const Plan& plan, const std::vector<std::string>& entries,
   Executor executor(plan, settings);
   if (!options.weights.empty()) executor.loadWeights(options.weights, options.init);
   console.note("back end: " + executor.description());
+  if (executor.backend() == BackendKind::Cuda && console.leads() && !entries.empty()) {
+    if (const std::string advice = adviseOnPrecision(plan, entries.front()); !advice.empty()) console.note(advice);
+  }
   return executor;
 }
 

@@ -27,7 +27,8 @@ const EntryInfo& chooseAnyEntry(const Plan& plan, const std::string& name);
 DataSet openData(const Plan& plan, const std::vector<std::string>& entries, const DataOptions& options,
                  Console& console, const DataPosition& training = {});
 
-/// Opens the devices for `entries`, loads `--weights`, and says which devices they are.
+/// Opens the devices for `entries`, loads `--weights`, and says which devices they are. If a large model runs on GPUs
+/// in the default precision, it also says what bf16 would gain.
 Executor openExecutor(const Plan& plan, const std::vector<std::string>& entries, const RunOptions& options,
                       Console& console);
 

@@ -71,6 +71,12 @@ std::vector<Axes> meshesOf(const Strategy& strategy) {
   return meshes;
 }
 
+/// FP8 is bf16 in all but some matmuls.
+ir::Precision basePrecision(const Strategy& strategy) {
+  const std::string name = strategy.precision.value_or("f32");
+  return name == "f32" ? ir::Precision::F32 : name == "tf32" ? ir::Precision::TF32 : ir::Precision::BF16;
+}
+
 void declareStrategy(mlir::OpBuilder& b, const Model& model, const Strategy& strategy, ir::Precision precision) {
   const std::vector<Axes> meshes = meshesOf(strategy);
   llvm::SmallVector<llvm::StringRef> zeroAxes;
@@ -81,7 +87,7 @@ void declareStrategy(mlir::OpBuilder& b, const Model& model, const Strategy& str
                          strategy.microbatches, strategy.schedule, strategy.zero, strategy.sequenceParallel,
                          static_cast<uint64_t>(strategy.bucketMb * (1 << 20)), patternList(b, strategy.recompute),
                          strategy.recomputeBlocks, strategy.zeroGroup > 0 ? b.getStrArrayAttr(zeroAxes) : nullptr,
-                         strategy.recomputeCheap, strategy.tpChunks, strategy.lossChunks);
+                         strategy.recomputeCheap, strategy.tpChunks, strategy.lossChunks, strategy.precision == "fp8");
   for (auto [rule, mesh] : llvm::zip(strategy.rules, llvm::drop_begin(meshes))) {
     ir::RuleOp::create(b, locate(b.getContext(), rule.location), patternList(b, rule.layers), rule.devices,
                        ir::MeshAttr::get(b.getContext(), mesh), static_cast<ir::LinearSplit>(rule.split));
@@ -153,15 +159,15 @@ json::Value parseSource(const Source& source) {
 }  // namespace
 
 Imported importModel(mlir::MLIRContext& context, const Source& source, const CompileOptions& options) {
-  const json::Value precisionName{options.precision};
-  const auto precision =
-      static_cast<ir::Precision>(json::Field(precisionName, "--precision").choice({"f32", "tf32", "bf16"}));
   Model model = readModel(parseSource(source), layers::signatures(), options.sizes);
   applyOptimizerFlags(options.optimizer, model);
   const json::Value file = options.strategy ? parseSource(*options.strategy) : json::Value();
-  const Strategy strategy = readStrategy(options.strategy ? &file : nullptr, options.flags, model);
+  StrategyFlags flags = options.flags;
+  if (!flags.precision && options.precision != "f32") flags.precision = options.precision;
+  const Strategy strategy = readStrategy(options.strategy ? &file : nullptr, flags, model);
   Imported result{.warnings = model.warnings};
-  result.module = buildModule(context, model, strategy, precision, result);
+  result.precisionByDefault = !strategy.precision;
+  result.module = buildModule(context, model, strategy, basePrecision(strategy), result);
   result.shiftedInputs = findShiftedInputs(*result.module);
   llvm::append_range(result.warnings, strategy.warnings);
   return result;

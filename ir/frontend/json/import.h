@@ -25,6 +25,7 @@ struct Imported {
   std::set<std::string> shiftedInputs;                ///< See `plan::Input::shifted`.
   std::set<std::string> baseWeights;                  ///< See `plan::State::base`.
   std::map<std::string, plan::Lora> adapterMatrices;  ///< See `plan::State::lora`.
+  bool precisionByDefault = false;
 };
 
 /// Every layer is checked and its states are declared, whether an entry needs it or not. Throws InputError.

@@ -16,6 +16,10 @@ namespace {
 
 using json::Field;
 
+std::string readPrecision(const Field& field) {
+  return kPrecisions[field.choice(std::vector<std::string>(kPrecisions.begin(), kPrecisions.end()))];
+}
+
 std::string readSchedule(const Field& field) {
   return kSchedules[field.choice(std::vector<std::string>(kSchedules.begin(), kSchedules.end()))];
 }
@@ -62,6 +66,7 @@ void readFlags(const StrategyFlags& flags, Strategy& strategy) {
   }
   if (flags.schedule) strategy.schedule = readSchedule(Field(json::Value{*flags.schedule}, "--schedule"));
   if (flags.bucketMb) strategy.bucketMb = readBucket(Field(json::Value{*flags.bucketMb}, "--bucket-mb"));
+  if (flags.precision) strategy.precision = readPrecision(Field(json::Value{*flags.precision}, "--precision"));
   strategy.sequenceParallel |= flags.sequenceParallel;
   strategy.recomputeCheap |= flags.recomputeCheap;
 }
@@ -152,7 +157,7 @@ Strategy readStrategy(const json::Value* file, const StrategyFlags& flags, const
     checkVersion(root, "strategy");
     if (root.find("entries")) root.fail("this is a model file, expected a strategy");
     root.allowKeys({"plait", "place", "microbatches", "schedule", "zero", "zero_group", "recompute",
-                    "sequence_parallel", "bucket_mb", "recompute_cheap", "tp_chunks", "loss_chunks"});
+                    "sequence_parallel", "bucket_mb", "recompute_cheap", "tp_chunks", "loss_chunks", "precision"});
     if (const auto place = root.find("place")) strategy.rules = readPlaceRules(*place, paths);
     if (const auto count = root.find("microbatches")) {
       strategy.microbatches = static_cast<int32_t>(readSize(*count, model.sizes, 1, kMaxMicrobatches));
@@ -169,6 +174,7 @@ Strategy readStrategy(const json::Value* file, const StrategyFlags& flags, const
       strategy.lossChunks = static_cast<int32_t>(readSize(*count, model.sizes, 1, kMaxLossChunks));
     if (const auto sequence = root.find("sequence_parallel")) strategy.sequenceParallel = sequence->boolean();
     if (const auto bucket = root.find("bucket_mb")) strategy.bucketMb = readBucket(*bucket);
+    if (const auto precision = root.find("precision")) strategy.precision = readPrecision(*precision);
   }
   readFlags(flags, strategy);
   dropIdleSettings(strategy, model);

@@ -42,6 +42,7 @@ struct Strategy {
   bool recomputeCheap = false;
   int32_t tpChunks = 0;  ///< 0 where the sizes decide, as for `lossChunks`.
   int32_t lossChunks = 0;
+  std::optional<std::string> precision;  ///< One of `kPrecisions`, if the file or the flags choose one.
   std::vector<std::string> warnings;
 
   /// Among how many of that many replicas ZeRO shards: the most that divide them into equal groups. Context shards

@@ -75,7 +75,7 @@ Value parameter(Context& c) {
   if (const auto dtype = c.find("dtype")) {
     std::vector<std::string> names;
     for (const DTypeInfo& info : kDTypes)
-      if (info.runs) names.emplace_back(info.name);
+      if (!isFloat8(info.dtype)) names.emplace_back(info.name);
     state.dtype = *dtypeNamed(names[dtype->choice(names)]);
   }
   return c.declaredState(std::move(state));

@@ -22,11 +22,11 @@ cudaDataType cublasTypeOf(DType dtype) {
   switch (dtype) {
     case DType::F32: return CUDA_R_32F;
     case DType::BF16: return CUDA_R_16BF;
+    case DType::F8E4M3: return CUDA_R_8F_E4M3;
+    case DType::F8E5M2: return CUDA_R_8F_E5M2;
     case DType::I64:
     case DType::I32:
-    case DType::Bool:
-    case DType::F8E4M3:  // cuBLASLt has these two, but needs their scales.
-    case DType::F8E5M2: break;
+    case DType::Bool: break;
   }
   plan::refuseDType(dtype, "a GEMM");
 }
@@ -53,7 +53,7 @@ CublasGemm::CublasGemm(CublasHandle handle, const GemmShape& shape)
     : handle_(std::move(handle)),
       shape_(shape),
       a_(describe(shape.a, shape.m, shape.k, shape.inputType)),
-      b_(describe(shape.b, shape.k, shape.n, shape.inputType)),
+      b_(describe(shape.b, shape.k, shape.n, isFloat8(shape.inputType) ? shape.fp8TypeOfB : shape.inputType)),
       c_(describe(shape.c, shape.m, shape.n, shape.outputType)) {
   cublasLtMatmulDesc_t operation = nullptr;
   check(
@@ -64,6 +64,20 @@ CublasGemm::CublasGemm(CublasHandle handle, const GemmShape& shape)
   set(CUBLASLT_MATMUL_DESC_TRANSB, shape.b.transposed ? CUBLAS_OP_T : CUBLAS_OP_N);
   set(CUBLASLT_MATMUL_DESC_EPILOGUE, epilogueOf(shape));
   set(CUBLASLT_MATMUL_DESC_SM_COUNT_TARGET, int32_t{shape.multiprocessors});
+  if (shape.fastAccumulation) set(CUBLASLT_MATMUL_DESC_FAST_ACCUM, int8_t{1});
+  if (shape.scales == GemmShape::Scales::Rows) {
+    set(CUBLASLT_MATMUL_DESC_A_SCALE_MODE, int32_t{CUBLASLT_MATMUL_MATRIX_SCALE_OUTER_VEC_32F});
+    set(CUBLASLT_MATMUL_DESC_B_SCALE_MODE, int32_t{CUBLASLT_MATMUL_MATRIX_SCALE_OUTER_VEC_32F});
+  }
+  // Until the real ones are set, cuBLASLt must see that there are scales, and how they are aligned.
+  const void* placeholder = std::bit_cast<void*>(int64_t{16});
+  setScales(placeholder, placeholder);
+}
+
+void CublasGemm::setScales(const void* ofA, const void* ofB) {
+  if (shape_.scales == GemmShape::Scales::None) return;
+  set(CUBLASLT_MATMUL_DESC_A_SCALE_POINTER, ofA);
+  set(CUBLASLT_MATMUL_DESC_B_SCALE_POINTER, ofB);
 }
 
 CublasGemm::Layout CublasGemm::describe(const GemmShape::Matrix& matrix, int64_t rows, int64_t columns,
@@ -121,6 +135,15 @@ std::vector<Algorithm> CublasGemm::candidates(int count) {
   return algorithms;
 }
 
+bool CublasGemm::hasKernel() {
+  // cuBLASLt has several statuses for what a GPU cannot do.
+  try {
+    return !candidates(1).empty();
+  } catch (const RunError&) {
+    return false;
+  }
+}
+
 bool CublasGemm::accepts(const Algorithm& algorithm) {
   setPlaceholderBias();
   cublasLtMatmulHeuristicResult_t result{};
@@ -132,6 +155,7 @@ bool CublasGemm::accepts(const Algorithm& algorithm) {
 
 void CublasGemm::enqueue(const Algorithm& algorithm, const GemmPointers& pointers, cudaStream_t stream) {
   if (shape_.biasAlignment != 0) set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, pointers.bias);
+  setScales(pointers.aScales, pointers.bScales);
   const float alpha = 1;
   const float beta = shape_.accumulate ? 1 : 0;
   check(cublasLtMatmul(handle_.get(), operation_.get(), &alpha, pointers.a, a_.get(), pointers.b, b_.get(), &beta,

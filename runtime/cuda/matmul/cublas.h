@@ -30,6 +30,8 @@ class CublasGemm {
   const GemmShape& shape() const { return shape_; }
   /// At least one and at most `count`, the likeliest first.
   std::vector<Algorithm> candidates(int count);
+  /// Whether there is any candidate.
+  bool hasKernel();
   bool accepts(const Algorithm& algorithm);
   void enqueue(const Algorithm& algorithm, const GemmPointers& pointers, cudaStream_t stream);
 
@@ -40,6 +42,7 @@ class CublasGemm {
   void set(cublasLtMatmulDescAttributes_t attribute, const auto& value);
   /// Until a real one is set, cuBLASLt judges the bias by this pointer's alignment.
   void setPlaceholderBias();
+  void setScales(const void* ofA, const void* ofB);
 
   CublasHandle handle_;
   GemmShape shape_;

@@ -5,6 +5,7 @@
 #include <bit>
 #include <utility>
 
+#include "runtime/plan/ops/scaled_matmul.h"
 #include "support/rounding.h"
 
 namespace plait::cuda {
@@ -84,6 +85,10 @@ Gemm blockOf(const Gemm& whole, Interval m, Interval n, Interval k) {
   block.b += elementAt(shape.b, k.start, n.start) * plan::byteWidth(shape.inputType);
   block.c += elementAt(shape.c, m.start, n.start) * plan::byteWidth(shape.outputType);
   block.bias += m.start * plan::byteWidth(shape.outputType);
+  if (shape.scales == GemmShape::Scales::Rows) {
+    block.aScales += m.start * plan::byteWidth(plan::DType::F32);
+    block.bScales += n.start * plan::byteWidth(plan::DType::F32);
+  }
   if (k.start > 0) {
     shape.biasAlignment = 0;
     shape.relu = false;
@@ -161,6 +166,7 @@ std::string GemmShape::key() const {
   const auto append = [&](auto... values) { ((text += std::to_string(static_cast<int64_t>(values)) + " "), ...); };
   append(batch, m, n, k, inputType, outputType, tf32, biasAlignment, relu, accumulate, multiprocessors);
   for (const Matrix& matrix : {a, b, c}) append(matrix.transposed, matrix.pitch, matrix.batchStride, matrix.alignment);
+  if (isFloat8(inputType)) append(scales, fp8TypeOfB, fastAccumulation);
   return text;
 }
 
@@ -189,6 +195,37 @@ Gemm bindGemm(const plan::Matmul& matmul, const exec::Frame& frame, plan::Precis
   shape.b = b.matrix(b.hasDenseRows(shape.k, shape.n), shape.batch, shape.k, shape.n);
   shape.c = c.matrix(false, shape.batch, shape.m, shape.n);
   Gemm gemm{shape, a.offset, b.offset, c.offset, matmul.bias ? frame.offset(*matmul.bias) : 0};
+  setAlignments(gemm);
+  return gemm;
+}
+
+Gemm bindScaledGemm(const plan::Call& call, const exec::Frame& frame, int multiprocessors) {
+  // cuBLAS computes the transpose, cᵀ = b aᵀ, with the first factor transposed: the one layout that it has for FP8.
+  const auto at = [&](std::string_view name) { return frame.offset(call[name].view.address); };
+  const plan::Operand& c = call["c"];
+  const int64_t columns = frame[c.shape[1]];
+  const int64_t depth = frame[call["a"].shape[1]];
+  const bool hasBias = call.find("bias") != nullptr;
+  Gemm gemm{.shape = {.m = columns,
+                      .n = frame[c.shape[0]],
+                      .k = depth,
+                      .a = {.transposed = true, .pitch = depth},
+                      .b = {.pitch = depth},
+                      .c = {.pitch = columns},
+                      .inputType = call["b"].dtype(),
+                      .outputType = c.dtype(),
+                      .biasAlignment = hasBias ? 1 : 0,
+                      .accumulate = frame.adds(c.accumulate),
+                      .multiprocessors = multiprocessors,
+                      .scales = plan::scalesRows(call) ? GemmShape::Scales::Rows : GemmShape::Scales::Matrices,
+                      .fp8TypeOfB = call["a"].dtype(),
+                      .fastAccumulation = call.flag("fast_accumulation")},
+            .a = at("b"),
+            .b = at("a"),
+            .c = at("c"),
+            .bias = hasBias ? at("bias") : 0,
+            .aScales = at("b_scales"),
+            .bScales = at("a_scales")};
   setAlignments(gemm);
   return gemm;
 }

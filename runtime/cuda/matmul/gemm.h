@@ -37,6 +37,15 @@ struct GemmShape {
   bool relu = false;
   bool accumulate = false;
   int multiprocessors = 0;
+  // For an FP8 `inputType`, which is then that of `a` alone.
+  enum class Scales : uint8_t {
+    None,
+    Matrices,  ///< One for `a` and one for `b`.
+    Rows,      ///< One for each of the m rows of `a`, and for each of the n columns of `b`.
+  };
+  Scales scales = Scales::None;
+  plan::DType fp8TypeOfB = plan::DType::F8E4M3;
+  bool fastAccumulation = false;
 
   auto operator<=>(const GemmShape&) const = default;
 
@@ -56,6 +65,8 @@ struct Gemm {
   int64_t b = 0;
   int64_t c = 0;
   int64_t bias = 0;
+  int64_t aScales = 0;
+  int64_t bScales = 0;
 };
 
 struct GemmPointers {
@@ -64,9 +75,13 @@ struct GemmPointers {
   void* c = nullptr;
   const void* bias = nullptr;
   void* workspace = nullptr;
+  const void* aScales = nullptr;
+  const void* bScales = nullptr;
 };
 
 Gemm bindGemm(const plan::Matmul& matmul, const exec::Frame& frame, plan::Precision precision, int multiprocessors);
+/// For a `scaled_matmul`.
+Gemm bindScaledGemm(const plan::Call& call, const exec::Frame& frame, int multiprocessors);
 
 /// Some kernels of cuBLAS and cuDNN count offsets in 32 bits, so no operand of a call may span more elements.
 constexpr int64_t kMaxLibrarySpan = std::numeric_limits<int32_t>::max();

@@ -35,12 +35,12 @@ class Stopwatch {
 
 }  // namespace
 
-void fillWithNoise(std::byte* memory, int64_t bytes, cudaStream_t stream) {
+void fillWithNoise(std::byte* memory, int64_t bytes, cudaStream_t stream, bool fp8) {
   std::vector<uint16_t> pattern(size_t{32749} * 8);
   uint32_t state = 1;
   for (uint16_t& value : pattern) {
     state = state * 1664525 + 1013904223;
-    value = static_cast<uint16_t>(0x3f00 | ((state >> 16) & 0x80ff));
+    value = static_cast<uint16_t>(fp8 ? (state >> 16) & 0xbfbf : 0x3f00 | ((state >> 16) & 0x80ff));
   }
   int64_t filled = std::min<int64_t>(bytes, std::ssize(pattern) * 2);
   copyAsync(memory, pattern.data(), filled, stream);

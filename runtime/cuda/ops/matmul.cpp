@@ -1,6 +1,5 @@
 // Turns matmuls into work for cuBLASLt or for Plait's own kernels, which may take the next instruction as an epilogue.
 #include <algorithm>
-#include <cstring>
 #include <map>
 
 #include "runtime/cuda/gpu_context.h"
@@ -24,9 +23,7 @@ constexpr double kMinUtilization = 0.8;
 class MatmulPlanner final : public LibraryOp {
  public:
   explicit MatmulPlanner(const GpuContext& gpuContext)
-      : plan_(gpuContext.plan),
-        kernels_(gpuContext.matmuls),
-        cacheKey_("cuBLASLt " + std::to_string(cublasLtGetVersion()) + " on " + gpuContext.properties.name) {}
+      : plan_(gpuContext.plan), kernels_(gpuContext.matmuls), cacheKey_(tuningKey(gpuContext.properties.name)) {}
 
   /// With `tune`, a shape that the disk cache does not know has its candidates timed. A shape keeps its first kernel,
   /// so devices that compute the same thing get the same bits.
@@ -42,7 +39,6 @@ class MatmulPlanner final : public LibraryOp {
 
   const std::shared_ptr<Choice>& choose(const GemmShape& shape, Queue& queue, bool tune);
   bool mayUseHopper(const GemmShape& shape, Queue& queue) const;
-  std::optional<Algorithm> tunedAlgorithm(CublasGemm& gemm, Queue& queue) const;
   /// Empty if the Hopper matmul cannot do both.
   Work fuse(const plan::Call& call, const plan::Kernel& next, const exec::Frame& frame, std::byte* arena, Queue& queue);
   /// Nothing if there is no room to time it.
@@ -64,24 +60,6 @@ bool MatmulPlanner::mayUseHopper(const GemmShape& shape, Queue& queue) const {
   const bool wanted =
       kernels_ == MatmulKernels::Own || (kernels_ == MatmulKernels::Fastest && shape.flops() >= kMinHopperFlops);
   return wanted && queue.kernels().gpu().isHopper() && HopperMatmul::of(shape, {});
-}
-
-std::optional<Algorithm> MatmulPlanner::tunedAlgorithm(CublasGemm& gemm, Queue& queue) const {
-  const DiskCache cache;
-  const bool withHopper = mayUseHopper(gemm.shape(), queue);
-  const std::string key = cacheKey_ + (withHopper ? " or the Hopper matmul: " : ": ") + gemm.shape().key();
-  if (const auto stored = cache.read(key); stored && stored->size() == sizeof(Algorithm)) {
-    Algorithm algorithm;
-    std::memcpy(&algorithm, stored->data(), sizeof algorithm);
-    const int64_t own = algorithm.ownVariant;
-    if (own < 0               ? gemm.accepts(algorithm)
-        : own < kGemmVariants ? isSmallGemm(gemm.shape())
-                              : own == kHopperVariant && withHopper)
-      return algorithm;
-  }
-  const std::optional<Algorithm> fastest = fastestAlgorithm(gemm, queue, withHopper);
-  if (fastest) cache.write(key, {reinterpret_cast<const char*>(&*fastest), sizeof(Algorithm)});
-  return fastest;
 }
 
 Work MatmulPlanner::fuse(const plan::Call& call, const plan::Kernel& next, const exec::Frame& frame, std::byte* arena,
@@ -149,7 +127,8 @@ const std::shared_ptr<MatmulPlanner::Choice>& MatmulPlanner::choose(const GemmSh
   CublasGemm gemm(handle_, shape);
   std::optional<Algorithm> algorithm;
   if (kernels_ == MatmulKernels::Own && mayUseHopper(shape, queue)) algorithm = {.ownVariant = kHopperVariant};
-  if (!algorithm && tune && shape.flops() >= kMinFlopsToTune) algorithm = tunedAlgorithm(gemm, queue);
+  if (!algorithm && tune && shape.flops() >= kMinFlopsToTune)
+    algorithm = tunedAlgorithm(gemm, cacheKey_, queue, mayUseHopper(shape, queue));
   if (!algorithm) algorithm = gemm.candidates(1).front();
   choice = std::make_shared<Choice>(Choice{std::move(gemm), *algorithm});
   return choice;

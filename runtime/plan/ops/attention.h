@@ -68,6 +68,7 @@ struct Attention {
   View out;  ///< Read where there are `gradients`, else written; `statistics` likewise.
   Address statistics;
   std::optional<Gradients> gradients;
+  bool tf32 = false;  ///< The factors of its f32 matmuls may be rounded to TF32.
 
   static Attention of(const Call& call) {
     const Operand& q = call["q"];
@@ -90,6 +91,7 @@ struct Attention {
                  .v = call["v"].view,
                  .out = call["out"].view,
                  .statistics = call["statistics"].view.address};
+    op.tf32 = call.flag("tf32");
     op.valueSize = call.attribute<int64_t>("value_size", op.headSize);
     op.scale = call.attribute<double>("scale", 1 / std::sqrt(static_cast<double>(op.headSize)));
     if (const Operand* mask = call.find("mask")) op.mask = mask->view;
@@ -247,7 +249,8 @@ inline std::vector<OpSchema> attention() {
                                         {"scale", Kind::Real},
                                         {"soft_cap", Kind::Real},
                                         {"dropout", Kind::Real},
-                                        {"first_query", Kind::Extent}},
+                                        {"first_query", Kind::Extent},
+                                        {"tf32"}},
                          .check = Attention::check,
                          .checkSizes = Attention::checkSizes,
                          .cost =

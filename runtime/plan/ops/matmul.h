@@ -74,6 +74,7 @@ struct MatmulShape {
   double k = 1;
   Precision precision = Precision::F32;
   double resultWidth = 4;  ///< Bytes moved for each element of the result; twice its size if it is added to.
+  bool fp8 = false;        ///< The operands are FP8, and the `precision` is bf16.
 
   static MatmulShape of(const SizedCall& call) {
     const SizedCall::Operand& c = call["c"];
@@ -82,7 +83,7 @@ struct MatmulShape {
   }
 
   double flops() const { return 2 * batch * m * n * k; }
-  double bytes() const { return batch * ((m + n) * k * operandWidth(precision) + m * n * resultWidth); }
+  double bytes() const { return batch * ((m + n) * k * (fp8 ? 1 : operandWidth(precision)) + m * n * resultWidth); }
 };
 
 namespace ops {

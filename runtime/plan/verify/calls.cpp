@@ -37,8 +37,10 @@ void checkTypes(const OpSchema& schema, const Call& call) {
   std::map<TypeRule, DType> first;
   for (const Operand& operand : call.operands) first.try_emplace(schemaFor(schema, operand).type, operand.dtype());
   const auto allows = [&](TypeRule rule, DType dtype) {
+    if (isFloat8(dtype) != (rule == TypeRule::Float8)) return false;
     switch (rule) {
-      case TypeRule::Any: return true;
+      case TypeRule::Any:
+      case TypeRule::Float8: return true;
       case TypeRule::Float: return isFloat(dtype);
       case TypeRule::Narrow: return isFloat(dtype) && dtype == first[rule];
       case TypeRule::Accumulator:

@@ -78,6 +78,7 @@ void check(const Plan& plan, const Collective& op) {
   axes(plan, op.axes);
   for (const Collective::Item& item : op.items) {
     require(item.input.dtype == item.output.dtype, "its dtypes do not go together");
+    require(!isFloat8(item.input.dtype), "a collective cannot take FP8");
     require(
         op.kind != Collective::Kind::AllReduce || (item.input == item.output && item.inputCount == item.outputCount),
         "an all-reduce is not in place");

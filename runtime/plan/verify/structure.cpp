@@ -98,9 +98,6 @@ void checkReferences(const Plan& plan) {
   for (const Address* address : references.addresses) {
     require(inRange(address->slot, plan.slots), "an address names no slot");
     require(isOffset(address->base), "an address has a base that is impossible or not aligned");
-    if (!infoOf(address->dtype).runs) {
-      throw InputError(fmt::format("it stores {}, which no back end can load or store yet", dtypeName(address->dtype)));
-    }
   }
 }
 
@@ -109,6 +106,7 @@ void checkCopies(std::span<const Shard> copies, DType dtype, size_t rank) {
   for (const Shard& shard : copies) {
     require(shard.axes.size() == rank, "a shard has another rank than its tensor");
     require(computeType(shard.address.dtype) == dtype, "a shard has another dtype than its tensor");
+    require(!isFloat8(shard.address.dtype), "a shard is stored in FP8");
   }
 }
 

@@ -95,6 +95,7 @@ void add(Rig& rig, const Heads& h) {
                                           {"value_size", h.valueSize},   {"window", h.window},
                                           {"soft_cap", h.softCap},       {"dropout", h.dropout}};
   if (h.firstQuery != 0) attributes.push_back({"first_query", rig.constant(h.firstQuery)});
+  if (rig.plan.precision == plan::Precision::TF32) attributes.push_back({"tf32", int64_t{1}});
   if (h.scale) attributes.push_back({"scale", *h.scale});
   rig.add(plan::makeCall("attention", operands, attributes));
   operands.insert(operands.end(), {byQuery("d_out", h.valueSize, uniform()), byQuery("dq", h.size), byKey("dk", h.size),
@@ -154,6 +155,28 @@ TEST_P(BackendTest, AttentionOfTransformers) {
   add(rig, Heads{1, 256, 256, 1, 64, BF16, true});
   add(rig, Heads{2, 128, 128, 1, 64, BF16, false, Mask::Scattered});
   add(rig, Heads{1, 192, 192, 1, 64, BF16, false, Mask::Scattered});
+  check(rig);
+}
+
+TEST_P(BackendTest, AttentionInTf32) {
+  Rig rig;
+  rig.plan.precision = plan::Precision::TF32;
+  add(rig, Heads{2, 130, 130, 2, 64, F32, true, Mask::RightPadded, I64, 1, 2, 0, Layout::Aligned});
+  add(rig, Heads{1, 33, 50, 1, 128});
+  add(rig, Heads{.batch = 2,
+                 .queries = 70,
+                 .keys = 70,
+                 .heads = 1,
+                 .size = 12,
+                 .valueSize = 20,
+                 .softCap = 5,
+                 .dropout = 0.25,
+                 .bias = {1, 1, 70, 70},
+                 .biasTrains = true});
+  // These do not suit the tensor cores.
+  add(rig, Heads{1, 9, 9, 2, 6});
+  add(rig, Heads{1, 9, 9, 1, 132});
+  add(rig, Heads{.batch = 2, .queries = 9, .keys = 9, .heads = 2, .size = 8, .layout = Layout::Padded});
   check(rig);
 }
 

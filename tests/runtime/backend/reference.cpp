@@ -335,6 +335,46 @@ void convolution(const plan::Call& call, const ReferenceContext& context) {
   }
 }
 
+void scaledMatmul(const plan::Call& call, const ReferenceContext& context) {
+  const auto read = [&](std::string_view name, int64_t index) {
+    return context.memory.read(context[call[name].view.address] + (call[name].shape.empty() ? 0 : index)).real;
+  };
+  const plan::Operand& c = call["c"];
+  const int64_t columns = context[c.shape[1]], depth = context[call["a"].shape[1]];
+  for (int64_t element = 0; element < context[c.shape[0]] * columns; ++element) {
+    const int64_t m = element / columns, n = element % columns;
+    Sum products;
+    for (int64_t k = 0; k < depth; ++k) products.add({read("a", m * depth + k) * read("b", n * depth + k)});
+    Value sum = products.total(plan::ValueKind::Float);
+    const double scale = read("a_scales", m) * read("b_scales", n);
+    sum = {.real = sum.real * scale, .error = sum.error * scale};
+    // The bias may be added after the sum is rounded.
+    if (call.find("bias") != nullptr)
+      sum = {sum.real + read("bias", n), 0, sum.error + 0x1p-8 * std::abs(sum.real) + kRounding};
+    context.memory.write(context[c.view.address] + element, sum, context.frame.adds(c.accumulate));
+  }
+}
+
+void scaledTranspose(const plan::Call& call, const ReferenceContext& context) {
+  const auto at = [&](std::string_view name, int64_t index) { return context[call[name].view.address] + index; };
+  const int64_t rows = context[call["input"].shape[0]], columns = context[call["input"].shape[1]];
+  const int64_t paddedRows = context[call["result"].shape[1]];
+  double largest = 0x1p-126;
+  for (int64_t row = 0; row < rows; ++row) {
+    const double scale = context.memory.read(at("scales", row)).real;
+    if (scale > largest || std::isnan(scale)) largest = scale;
+  }
+  for (int64_t i = 0; i < call["result_scales"].elements(context.frame.values()); ++i)
+    context.memory.write(at("result_scales", i), {largest});
+  for (int64_t element = 0; element < columns * paddedRows; ++element) {
+    const int64_t column = element / paddedRows, row = element % paddedRows;
+    const double value = row < rows ? context.memory.read(at("input", row * columns + column)).real *
+                                          context.memory.read(at("scales", row)).real / largest
+                                    : 0;
+    context.memory.write(at("result", element), {value});
+  }
+}
+
 void compute(const plan::Call& call, const ReferenceContext& context) {
   using Reference = void (*)(const plan::Call&, const ReferenceContext&);
   const Reference attention = [](const auto& op, const auto& at) { compute(plan::Attention::of(op), at); };
@@ -355,6 +395,8 @@ void compute(const plan::Call& call, const ReferenceContext& context) {
       {"combine_weights", dispatchOrCombine},
       {"grouped_matmul", groupedMatmul},
       {"grouped_weight_grad", groupedMatmul},
+      {"scaled_matmul", scaledMatmul},
+      {"scaled_transpose", scaledTranspose},
       {"scan", scan},
       {"top_k", topK}};
   references.at(call.op)(call, context);

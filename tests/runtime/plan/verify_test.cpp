@@ -180,7 +180,7 @@ TEST_F(Verifier, RefusesWhatNoBackEndDoesWithADType) {
   item.input.dtype = item.output.dtype = DType::Bool;
   EXPECT_THAT(verdict(), HasSubstr("a collective cannot sum bool"));
   item.input.dtype = item.output.dtype = DType::F8E4M3;
-  EXPECT_THAT(verdict(), HasSubstr("it stores f8e4m3, which no back end can load or store yet"));
+  EXPECT_THAT(verdict(), HasSubstr("a collective cannot take FP8"));
 }
 
 TEST_F(Verifier, FindsAMissingEventInAFragment) {

@@ -35,6 +35,7 @@ void bindOptions(nb::module_& module) {
       .def_rw("tp_chunks", &StrategyFlags::tpChunks)
       .def_rw("loss_chunks", &StrategyFlags::lossChunks)
       .def_rw("recompute_cheap", &StrategyFlags::recomputeCheap)
+      .def_rw("precision", &StrategyFlags::precision)
       .def_rw("recompute", &StrategyFlags::recompute);
   nb::class_<CompileOptions>(module, "CompileOptions")
       .def(nb::init<>())
@@ -65,6 +66,7 @@ void bindCompiler(nb::module_& module) {
       .def_prop_ro("device_count", &Plan::deviceCount)
       .def_prop_ro("warnings", &Plan::warnings)
       .def_prop_ro("optimizer_state_names", &Plan::optimizerStateNames)
+      .def("advise_on_precision", &adviseOnPrecision, "entry"_a, WithoutGil())
       .def("save", &Plan::save, "path"_a, WithoutGil())
       .def(
           "report", [](const Plan& plan, std::string_view entry) { return renderReport(plan, entry); }, "entry"_a,

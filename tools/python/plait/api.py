@@ -76,6 +76,10 @@ def parallelize(
         warnings.warn(text, stacklevel=2)
 
     devices = Devices(plan, settings.run)
+    if devices.on_gpu and job.rank == 0:
+        training_first = sorted(document["entries"], key=lambda name: "optimizer" not in document["entries"][name])
+        if advice := plan.advise_on_precision(training_first[0]):
+            warnings.warn(advice, stacklevel=2)
     devices.settled(lambda executor: weights.start(executor, settings.weights, settings.init, devices.alone))
     if (steps := settings.steps) is not None:
         devices.settled(lambda executor: executor.set_total_steps(steps))

@@ -36,7 +36,7 @@ class Options(TypedDict, total=False):
     devices: int | None
     cluster: Document | None
     set: Mapping[str, int] | None
-    precision: Literal["f32", "tf32", "bf16"] | None
+    precision: Literal["f32", "tf32", "bf16", "fp8"] | None
     dump_ir: FilePath | None
 
     weights: FilePath | None
@@ -112,6 +112,7 @@ class Settings:
         given, options = self._given, _native.CompileOptions()
         self._copy(STRATEGY_FLAGS, options.flags)
         self._copy(["precision"], options)
+        self._copy(["precision"], options.flags)
         if recompute := given.get("recompute"):
             options.flags.recompute = [] if recompute is True else _patterns(recompute)
         for key in given.keys() & ("strategy", "cluster"):

@@ -13,7 +13,7 @@ constexpr int kSurveyThreads = 1024;
 constexpr int kPlainTileThreads = 256;
 constexpr int kPlainTilePad = 4;  ///< After each row of a tile in shared memory, against bank conflicts.
 constexpr int kTensorTileThreads = 128;
-constexpr int kTensorTilePad = 8;
+constexpr int kTensorTilePadBytes = 16;
 
 /// Steps of attention that a kernel has only if they are in its template argument.
 enum AttentionOption : unsigned { kWithCap = 1, kWithBias = 2, kWithDropout = 4 };

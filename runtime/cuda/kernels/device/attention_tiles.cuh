@@ -1,4 +1,4 @@
-// What the attention kernels and their two kinds of tiles have in common.
+// What the attention kernels and their kinds of tiles have in common.
 //
 // A block owns 64 positions (the rows of its tiles) and visits the others (the columns) a tile at a time. Each side has
 // two tensors: queries and `dOut`, or keys and values. A kind of tiles multiplies them, and offers:

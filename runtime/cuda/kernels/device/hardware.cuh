@@ -113,6 +113,40 @@ DEVICE unsigned roundToBf16Pair(float low, float high) {
   return pair;
 }
 
+/// The formats E4M3 and E5M2, which saturate. The back end refuses FP8 plans on GPUs that cannot convert them.
+template <int kExponentBits>
+DEVICE unsigned roundToFloat8Pair(float low, float high) {
+  unsigned short pair = 0;
+#if __CUDA_ARCH__ >= 890
+  if constexpr (kExponentBits == 4) {
+    asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;" : "=h"(pair) : "f"(high), "f"(low));
+  } else {
+    asm("cvt.rn.satfinite.e5m2x2.f32 %0, %1, %2;" : "=h"(pair) : "f"(high), "f"(low));
+  }
+#else
+  __trap();
+#endif
+  return pair;
+}
+
+/// The low or the high one of a pair. The compiler shares the conversion of the pair between the two.
+template <int kExponentBits>
+DEVICE float widenFloat8(unsigned short pair, bool high) {
+  unsigned halves = 0;
+#if __CUDA_ARCH__ >= 890
+  if constexpr (kExponentBits == 4) {
+    asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(halves) : "h"(pair));
+  } else {
+    asm("cvt.rn.f16x2.e5m2x2 %0, %1;" : "=r"(halves) : "h"(pair));
+  }
+#else
+  __trap();
+#endif
+  float value;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(static_cast<unsigned short>(high ? halves >> 16 : halves)));
+  return value;
+}
+
 #define PLAIT_UNARY(name, instruction)     \
   DEVICE float name(float x) {             \
     asm(instruction " %0, %0;" : "+f"(x)); \

@@ -7,6 +7,14 @@ struct bf16 {
   u16 bits;
 };
 
+template <int kBits>
+struct Float8 {
+  static constexpr int kExponentBits = kBits;
+  unsigned char bits;
+};
+using f8e4m3 = Float8<4>;
+using f8e5m2 = Float8<5>;
+
 struct Bool {
   unsigned char bits;
 };
@@ -17,6 +25,10 @@ struct Widened {
 };
 template <>
 struct Widened<bf16> {
+  using Type = float;
+};
+template <int kBits>
+struct Widened<Float8<kBits>> {
   using Type = float;
 };
 template <>
@@ -40,7 +52,9 @@ struct Vector {
   u32 words[(kCount * sizeof(T) + 3) / 4];
 
   DEVICE Value<T> operator[](int e) const {
-    if constexpr (sizeof(T) == 1) {
+    if constexpr (sizeof(T) == 1 && !kIsInteger<T>) {
+      return widenFloat8<T::kExponentBits>(u16(words[e / 4] >> e % 4 / 2 * 16), e % 2 == 1);
+    } else if constexpr (sizeof(T) == 1) {
       return (words[e / 4] >> e % 4 * 8 & 0xffu) != 0;
     } else if constexpr (sizeof(T) == 2) {
       return asFloat(e % 2 ? words[e / 2] & 0xffff0000u : words[e / 2] << 16);
@@ -93,7 +107,11 @@ DEVICE void store(T* target, Index stride, int count, const Value<T> (&values)[k
   Vector<T, kCount> packed;
 #pragma unroll
   for (int e = 0; e < kCount; ++e) {
-    if constexpr (kBytes == 1) {
+    if constexpr (kBytes == 1 && !kIsInteger<T>) {
+      if (e % 2 == 1) continue;
+      const u32 pair = roundToFloat8Pair<T::kExponentBits>(values[e], values[(e + 1) % kCount]);
+      packed.words[e / 4] = e % 4 == 0 ? pair : packed.words[e / 4] | pair << 16;
+    } else if constexpr (kBytes == 1) {
       packed.words[e / 4] = (e % 4 == 0 ? 0 : packed.words[e / 4]) | u32(values[e] != 0) << e % 4 * 8;
     } else if constexpr (kBytes == 2) {
       if (e % 2 == 0) packed.words[e / 2] = roundToBf16Pair(values[e], values[(e + 1) % kCount]);

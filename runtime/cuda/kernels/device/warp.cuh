@@ -2,6 +2,7 @@
 // The tests replace this file, as they do hardware.cuh.
 //
 // A warp holds an 8 × 8 matrix of bf16 in one register: lane l has row l / 4, and in it columns 2 (l % 4) and the next.
+// Of TF32 it holds 8 × 4, and lane l has column l % 4.
 #pragma once
 
 #include <hardware.cuh>
@@ -29,11 +30,26 @@ DEVICE void loadMatrices(unsigned (&matrices)[4], const void* row) {
   }
 }
 
+/// From the bits of an f32 to those of the nearest TF32.
+DEVICE unsigned roundToTf32(unsigned bits) {
+  asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(asFloat(bits)));
+  return bits;
+}
+
 /// Adds a bᵀ to a 16 × 8 matrix of floats, of which a lane has two in the `upper` half and two in the `lower`, placed
-/// as above. `a` is 16 × 16: its upper left, lower left, upper right and lower right. b is 8 × 16: its left and right.
+/// as bf16 is. `a` is four matrices of `T`: its upper left, lower left, upper right and lower right. b is two: its left
+/// and right. A `T` of two bytes is bf16, and one of four TF32.
+template <class T = unsigned short>
 DEVICE void multiplyAdd(float* upper, float* lower, const unsigned (&a)[4], unsigned bLeft, unsigned bRight) {
-  asm("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, "
-      "{%0, %1, %2, %3};"
-      : "+f"(upper[0]), "+f"(upper[1]), "+f"(lower[0]), "+f"(lower[1])
-      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(bLeft), "r"(bRight));
+  if constexpr (sizeof(T) == 4) {
+    asm("mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, "
+        "{%0, %1, %2, %3};"
+        : "+f"(upper[0]), "+f"(upper[1]), "+f"(lower[0]), "+f"(lower[1])
+        : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(bLeft), "r"(bRight));
+  } else {
+    asm("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, "
+        "{%0, %1, %2, %3};"
+        : "+f"(upper[0]), "+f"(upper[1]), "+f"(lower[0]), "+f"(lower[1])
+        : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(bLeft), "r"(bRight));
+  }
 }

@@ -51,13 +51,17 @@ TiledKernel tiledKernel(const AttentionVariant& variant, AttentionPass pass) {
   const int64_t slice = pass == AttentionPass::KeyGradients && size > 128 ? size / 2 : size;
   const auto sharedBytes = [&](int64_t columns) {
     const int64_t rows = int64_t{kAttentionTile} * (pass == AttentionPass::Forward ? 1 : 2) + 4 * columns;
-    return rows * (size + device::kTensorTilePad) * plan::byteWidth(plan::DType::BF16);
+    return rows * (size * plan::byteWidth(variant.dtype) + device::kTensorTilePadBytes);
   };
   constexpr int64_t kSharedBytesOfAnyGpu = 99 << 10;
-  int64_t columns = pass == AttentionPass::Forward ? 64 : 32;
+  const bool tf32 = variant.dtype == plan::DType::F32;
+  int64_t columns = pass == AttentionPass::Forward && !tf32 ? 64 : 32;
   while (sharedBytes(columns) > kSharedBytesOfAnyGpu) columns /= 2;
-  return kernel(fmt::format("TensorTiles<{}, {}, {}>", size, slice, columns), slice, device::kTensorTileThreads,
-                sharedBytes(columns), size <= 64 ? 3 : 1);
+  return kernel(fmt::format("{}<{}, {}, {}>", tf32 ? "Tf32Tiles" : "TensorTiles", size, slice, columns), slice,
+                device::kTensorTileThreads, sharedBytes(columns),
+                size > 64                                     ? 1
+                : tf32 && pass == AttentionPass::KeyGradients ? 2
+                                                              : 3);
 }
 
 KernelCode surveyKernel() {
@@ -80,8 +84,9 @@ std::vector<KernelCode> attentionKernels(const AttentionVariant& variant, bool b
 AttentionVariant variantOf(const plan::Attention& attention, bool aligned) {
   const plan::DType dtype = attention.q.address.dtype;
   const int64_t size = std::max(attention.headSize, attention.valueSize);
-  return {dtype, size,
-          dtype == plan::DType::BF16 && aligned && (attention.headSize | attention.valueSize) % 8 == 0 && size <= 256,
+  const int64_t width = plan::byteWidth(dtype);
+  const bool headsFit = (attention.headSize | attention.valueSize) * width % 16 == 0 && size * width <= 512;
+  return {dtype, size, (dtype == plan::DType::BF16 || attention.tf32) && aligned && headsFit,
           (attention.softCap != 0 ? device::kWithCap : 0U) | (attention.bias ? device::kWithBias : 0U) |
               (attention.seeds ? device::kWithDropout : 0U)};
 }
@@ -133,9 +138,10 @@ device::AttentionArguments argumentsOf(const plan::Attention& attention, const e
   return a;
 }
 
-bool rowsAreAligned(const device::AttentionArguments& a) {
-  return std::ranges::all_of(std::array{a.q, a.k, a.v, a.out, a.dOut, a.dq, a.dk, a.dv}, [](const auto& tensor) {
-    return reinterpret_cast<uintptr_t>(tensor.data) % 16 == 0 && (tensor.batchStride | tensor.positionStride) % 8 == 0;
+bool rowsAreAligned(const device::AttentionArguments& a, plan::DType dtype) {
+  return std::ranges::all_of(std::array{a.q, a.k, a.v, a.out, a.dOut, a.dq, a.dk, a.dv}, [&](const auto& tensor) {
+    return reinterpret_cast<uintptr_t>(tensor.data) % 16 == 0 &&
+           (tensor.batchStride | tensor.positionStride) * plan::byteWidth(dtype) % 16 == 0;
   });
 }
 
@@ -166,6 +172,7 @@ std::vector<KernelOp> attention() {
   const auto samples = [&](bool backward) {
     return joined({{surveyKernel()},
                    attentionKernels({F32, 64, false, kAllOptions}, backward),
+                   attentionKernels({F32, 64, true}, backward),
                    attentionKernels({BF16, 128, true}, backward),
                    attentionKernels({BF16, 32, true, kAllOptions}, backward),
                    {shortAttentionKernel(64, false, backward), shortAttentionKernel(128, true, backward)}});
@@ -202,7 +209,7 @@ void addAttentionAround(LaunchList& list, const plan::Attention& attention, cons
     a.keyTiles = summaries + queryTiles;
     list.launchWith(surveyKernel(), a.batch, a);
   }
-  const AttentionVariant variant = variantOf(attention, rowsAreAligned(a));
+  const AttentionVariant variant = variantOf(attention, rowsAreAligned(a, attention.q.address.dtype));
   for (const AttentionPass pass : passesOf(attention.gradients.has_value())) {
     const TiledKernel kernel = tiledKernel(variant, pass);
     const bool ofKeys = pass == AttentionPass::KeyGradients;

@@ -84,6 +84,38 @@ DEVICE unsigned asBits(float value) { return __builtin_bit_cast(unsigned, value)
 DEVICE unsigned roundToBf16(float x) { return x != x ? 0x7fff : (asBits(x) + 0x7fff + (asBits(x) >> 16 & 1)) >> 16; }
 DEVICE unsigned roundToBf16Pair(float low, float high) { return roundToBf16(high) << 16 | roundToBf16(low); }
 
+/// The number that a code without a sign stands for, as if there were no codes for infinity and NaN.
+template <int kExponentBits>
+DEVICE float float8Number(unsigned code) {
+  constexpr int kSteps = 128 >> kExponentBits, kBias = (1 << (kExponentBits - 1)) - 1;
+  const int exponent = code / kSteps;
+  const float fraction = float(code % kSteps) / kSteps;
+  return exponent == 0 ? fraction * exp2f(1 - kBias) : (1 + fraction) * exp2f(exponent - kBias);
+}
+
+template <int kExponentBits>
+DEVICE unsigned roundToFloat8(float x) {
+  if (x != x) return 0x7f;
+  unsigned low = 0, high = kExponentBits == 4 ? 0x7e : 0x7b;
+  while (low < high) {
+    const unsigned code = (low + high) / 2;
+    const float between = (float8Number<kExponentBits>(code) + float8Number<kExponentBits>(code + 1)) / 2;
+    fabsf(x) > between || (fabsf(x) == between && code % 2 == 1) ? low = code + 1 : high = code;
+  }
+  return (asBits(x) >> 31 << 7) | low;
+}
+template <int kExponentBits>
+DEVICE unsigned roundToFloat8Pair(float low, float high) {
+  return roundToFloat8<kExponentBits>(high) << 8 | roundToFloat8<kExponentBits>(low);
+}
+template <int kExponentBits>
+DEVICE float widenFloat8(unsigned short pair, bool high) {
+  const unsigned bits = pair >> (high ? 8 : 0) & 0xff, code = bits & 0x7f;
+  const bool special = code >= (kExponentBits == 4 ? 0x7f : 0x7c);
+  const float magnitude = special ? asFloat(code == 0x7c ? 0x7f800000 : 0x7fffffff) : float8Number<kExponentBits>(code);
+  return bits == code ? magnitude : -magnitude;
+}
+
 DEVICE float roughExp2(float x) { return exp2f(x); }
 DEVICE float roughInverse(float x) { return 1 / x; }
 DEVICE float roughTanh(float x) { return tanhf(x); }

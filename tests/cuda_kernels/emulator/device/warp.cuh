@@ -28,6 +28,11 @@ DEVICE void loadMatrices(unsigned (&matrices)[4], const void* row) {
   }
 }
 
+DEVICE unsigned roundToTf32(unsigned bits) {
+  return asFloat(bits) != asFloat(bits) ? 0x7fffe000u : (bits + 0x1000) & 0xffffe000u;
+}
+
+template <class T = unsigned short>
 DEVICE void multiplyAdd(float* upper, float* lower, const unsigned (&a)[4], unsigned bLeft, unsigned bRight) {
   struct Registers {
     float a[4][2], b[2][2];
@@ -35,7 +40,11 @@ DEVICE void multiplyAdd(float* upper, float* lower, const unsigned (&a)[4], unsi
   for (int r = 0; r < 6; ++r) {
     const unsigned pair = r < 4 ? a[r] : r == 4 ? bLeft : bRight;
     float* values = r < 4 ? own.a[r] : own.b[r - 4];
-    values[0] = asFloat(pair << 16), values[1] = asFloat(pair & 0xffff0000u);
+    if constexpr (sizeof(T) == 4) {
+      values[0] = asFloat(pair & 0xffffe000u), values[1] = 0;
+    } else {
+      values[0] = asFloat(pair << 16), values[1] = asFloat(pair & 0xffff0000u);
+    }
   }
   const auto* lanes = reinterpret_cast<Registers* const*>(SELF.exchange(reinterpret_cast<unsigned long long>(&own)));
   const int lane = threadIdx.x % 32;

@@ -5,7 +5,7 @@
 // meanwhile can hold up that peer's launch for ever, so here it ends the process. So does any use of another GPU's
 // stream or memory.
 //
-// MOCK_GPUS is their number, and MOCK_GPU_MIB the memory of each.
+// MOCK_GPUS is their number, MOCK_GPU_MIB the memory of each, and MOCK_GPU_GENERATION its major compute capability.
 #pragma once
 
 #include <condition_variable>
@@ -71,6 +71,7 @@ class Machine {
   static constexpr int kPinned = -1;
   static constexpr int kPageable = -2;
 
+  const int generation = setting("MOCK_GPU_GENERATION", 9);
   const int gpus = setting("MOCK_GPUS", 4);
   const int64_t bytesPerGpu = int64_t{setting("MOCK_GPU_MIB", 16384)} << 20;
 
