@@ -390,6 +390,43 @@ def ConvolutionWeightGradOp : Plait_TensorOp<"convolution_weight_grad", [Shardin
   let results = (outs Tensor:$weight);
 }
 
+defvar PoolWindow = !con((ins I32Attr:$dim, DenseI64ArrayAttr:$kernel), Window);
+
+def MaxPoolOp : Plait_TensorOp<"max_pool", [Gradient, Sharding, Primitive]> {
+  let summary = "The largest element of each window along one to three dimensions, and its position";
+  let description = [{
+    The windows move along `dim` and the dimensions after it, one for each number of `kernel`, as those of `convolution`
+    do. Taps outside the `image` are left out. Of equal elements the first wins, and of NaNs the last. The i32 `indices`
+    count through the pooled dimensions row by row. A window that meets nothing gives -inf and -1.
+
+    ```mlir
+    !image = !plait.tensor<[2, 9, 4] f32>
+    %values, %indices = plait.max_pool %image
+        {dim = 1 : i32, kernel = array<i64: 3>, stride = array<i64: 2>, padding = array<i64: 1>, dilation = array<i64: 1>}
+        : (!image) -> (!plait.tensor<[2, 5, 4] f32>, !plait.tensor<[2, 5, 4] i32>)
+    ```
+  }];
+  let arguments = !con((ins Tensor:$image), PoolWindow);
+  let results = (outs Tensor:$values, Tensor:$indices);
+}
+
+def MaxPoolGradOp : Plait_TensorOp<"max_pool_grad", [Sharding, Primitive]> {
+  let summary = "The gradient of `max_pool`: for each element, the sum of the `values` of the windows that chose it";
+  let description = [{
+    The three tensors and the attributes are those of `max_pool`.
+
+    ```mlir
+    !values = !plait.tensor<[2, 5, 4] f32>
+    !indices = !plait.tensor<[2, 5, 4] i32>
+    %image = plait.max_pool_grad %values, %indices
+        {dim = 1 : i32, kernel = array<i64: 3>, stride = array<i64: 2>, padding = array<i64: 1>, dilation = array<i64: 1>}
+        : (!values, !indices) -> !plait.tensor<[2, 9, 4] f32>
+    ```
+  }];
+  let arguments = !con((ins Tensor:$values, Tensor:$indices), PoolWindow);
+  let results = (outs Tensor:$image);
+}
+
 defvar AttentionExtras = (ins Optional<Tensor>:$mask, Optional<Tensor>:$query_documents,
                               Optional<Tensor>:$key_documents, Optional<Tensor>:$bias, Optional<Tensor>:$seeds,
                               I64Attr:$head_size, I64Attr:$heads_per_kv, UnitAttr:$causal, ExtentAttr:$first_head,
@@ -475,6 +512,26 @@ def NormalizeOp : Plait_TensorOp<"normalize", [Gradient, Expansion]> {
     ```
   }];
   let arguments = (ins Tensor:$input, Tensor:$gain, F64Attr:$eps, UnitAttr:$centered);
+  let results = (outs Tensor:$result);
+}
+
+def BatchNormOp : Plait_TensorOp<"batch_norm", [Gradient, Expansion]> {
+  let summary = "(`input` - `mean`) × `scale` × `gain` + `bias`, where `mean` and `scale` are the input's own statistics";
+  let description = [{
+    The last four operands broadcast to the input. `mean` is the input's mean over the dimensions along which it
+    repeats, and `scale` is 1 / √(variance + ε) over the same. No gradient goes to those two: the input's allows for
+    them, and so takes two sums and one elementwise pass. `expand-composites` spells it out.
+
+    ```mlir
+    !x = !plait.tensor<[4, 8] f32>
+    !mean = !plait.tensor<[1, 8] f32>
+    !scale = !mean
+    !gain = !plait.tensor<[8] f32>
+    !bias = !gain
+    %y = plait.batch_norm %x, %mean, %scale, %gain, %bias : (!x, !mean, !scale, !gain, !bias) -> !x
+    ```
+  }];
+  let arguments = (ins Tensor:$input, Tensor:$mean, Tensor:$scale, Tensor:$gain, Tensor:$bias);
   let results = (outs Tensor:$result);
 }
 

@@ -21,5 +21,6 @@ plait_mlir_library(plait_passes
 plait_mlir_library(plait_fusion
   SOURCES fusion/fusions.cpp fusion/windows.cpp fusion/fuse.cpp fusion/graph.cpp fusion/local_maxima.cpp
           fusion/prepare.cpp fusion/regions.cpp fusion/row_limits.cpp
+          fusion/convolutions.cpp fusion/rematerialize.cpp fusion/variances.cpp
   DEPENDS plait_module_pass)
 set_target_properties(plait_fusion PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)

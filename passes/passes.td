@@ -16,8 +16,8 @@ def KeepChannelsLastPass : Plait_Pass<"keep-channels-last"> {
   let summary = "Keep the channels last from one convolution to the next";
   let description = [{
     On `whole` entries. Models have their channels in dimension 1 and convolutions in the last, so each layer stands
-    between two transposes. The one after a convolution moves past elementwise work, reductions, slices and gathers,
-    until it cancels with the next. Ops that it leaves without a user go in the next clean-up.
+    between two transposes. The one after a convolution moves past elementwise work, norms, pooling, reductions, slices
+    and gathers, until it cancels with the next. Ops that it leaves without a user go in the next clean-up.
 
     ```mlir
     !x = !plait.tensor<[2, 9, 4] f32>

@@ -2,6 +2,31 @@
 #include "codegen/lower/lowering.h"
 
 namespace plait::codegen {
+namespace {
+
+llvm::SmallVector<int32_t> inverseOf(ir::TransposeOp transpose) {
+  llvm::SmallVector<int32_t> inverse(transpose.getPermutation().size());
+  for (auto [dim, source] : llvm::enumerate(transpose.getPermutation())) inverse[source] = dim;
+  return inverse;
+}
+
+/// If `value` only goes through transposes and reshapes, of which one would have to copy it were it laid out as
+/// `plain`: the layout in which that reshape's result is dense.
+std::optional<Ref> layoutForViews(const Ref& plain, mlir::Value value) {
+  mlir::Operation* user = value.hasOneUse() ? *value.user_begin() : nullptr;
+  if (auto transpose = llvm::dyn_cast_if_present<ir::TransposeOp>(user)) {
+    const std::optional<Ref> later = layoutForViews(plain.transpose(transpose.getPermutation()), transpose);
+    return later ? std::optional(later->transpose(inverseOf(transpose))) : std::nullopt;
+  }
+  auto reshape = llvm::dyn_cast_if_present<ir::ReshapeOp>(user);
+  if (!reshape) return std::nullopt;
+  const std::optional<Ref> viewed = plain.reshape(reshape.getType().getShape());
+  if (!viewed) return Ref::dense(plain.buffer, plain.dtype, plain.shape);
+  const std::optional<Ref> later = layoutForViews(*viewed, reshape);
+  return later ? later->reshape(plain.shape) : std::nullopt;
+}
+
+}  // namespace
 
 void Lowering::makeDestinations(mlir::Block& block) {
   for (Operation& op : llvm::reverse(block.without_terminator())) {
@@ -40,7 +65,10 @@ void Lowering::makeDestination(Operation* op) {
                  llvm::isa<ir::ConcatOp>(op) ? destinationFor(op->getResult(0)) : nullptr) {
     target = *destination;
   } else if (llvm::isa<ir::ConcatOp>(op)) {
-    target = {allocateFor(op->getResult(0), dtypeOf(op->getResult(0)))};
+    const Value whole = op->getResult(0);
+    const std::optional<Ref> seen = layoutForViews(layoutFor(whole, -1, dtypeOf(whole)), whole);
+    target = {seen ? *seen : allocateFor(whole, dtypeOf(whole))};
+    if (seen) target.ref.buffer = allocate(seen->shape, seen->dtype).buffer;
   } else {
     target = {allocate(ir::shapeOf(op->getResult(0)), dtypeOf(op->getResult(0))), llvm::isa<ir::AccumulateOp>(op)};
   }
@@ -62,9 +90,8 @@ void Lowering::passDestinationOn(Operation* op, const Destination& destination) 
     if (back && back->sameAs(destination.ref))
       offer(reshape.getInput(), {*before, destination.accumulates, destination.after});
   } else if (auto transpose = llvm::dyn_cast<ir::TransposeOp>(op)) {
-    llvm::SmallVector<int32_t> inverse(transpose.getPermutation().size());
-    for (auto [dim, source] : llvm::enumerate(transpose.getPermutation())) inverse[source] = dim;
-    offer(transpose.getInput(), {destination.ref.transpose(inverse), destination.accumulates, destination.after});
+    offer(transpose.getInput(),
+          {destination.ref.transpose(inverseOf(transpose)), destination.accumulates, destination.after});
   } else if (auto sum = llvm::dyn_cast<ir::AddOntoOp>(op)) {
     if (sum.getBase().hasOneUse() && canWrite(sum.getTerm().getDefiningOp(), destination.ref))
       offer(sum.getBase(), destination);

@@ -81,7 +81,8 @@ Value unaryGradient(Builder& b, Fn fn, Value g, Value x, Value y) {
     case Fn::Rsqrt: return b.mul(g, b.mul(b.mul(y, y), b.mul(y, -0.5)));
     case Fn::Tanh: return b.mul(g, b.sub(1, b.mul(y, y)));
     case Fn::Sigmoid: return b.mul(g, b.mul(y, b.sub(1, y)));
-    case Fn::Relu: return b.select(b.less(0, y), g, 0);
+    // A batch norm's gradient reads the norm's input anyway, from which `x` follows without reading `y` as well.
+    case Fn::Relu: return b.select(b.less(0, x.getDefiningOp<BatchNormOp>() ? x : y), g, 0);
     case Fn::Softplus: return b.mul(g, b.map(Fn::Sigmoid, {x}));
     case Fn::Silu: {
       const Value gate = b.map(Fn::Sigmoid, {x});

@@ -47,6 +47,38 @@ Values NormalizeOp::gradient(Builder& b, llvm::ArrayRef<Value> incoming, llvm::A
   return gradients;
 }
 
+LogicalResult BatchNormOp::verify() {
+  const Shape shape = getType().getShape();
+  return needs(*this,
+               Shape(shapeOf(getInput())) == shape && shapeOf(getMean()).size() == shape.size() &&
+                   broadcastShape(llvm::map_to_vector(getOperands(), shapeOf)) == shape,
+               "its result's shape, a mean of that rank, and operands that broadcast to it");
+}
+
+Value BatchNormOp::expand(Builder& b) {
+  const Value centered = b.sub(getInput(), getMean());
+  const Value scaled = b.mul(centered, b.mul(getScale(), getGain()));
+  return b.add(scaled, getBias());
+}
+
+Values BatchNormOp::gradient(Builder& b, llvm::ArrayRef<Value> incoming, llvm::ArrayRef<bool> needed) {
+  const llvm::ArrayRef<Extent> channels = shapeOf(getMean());
+  Extent rows = 1;
+  for (auto [whole, own] : llvm::zip(getType().getShape(), channels))
+    if (own == 1) rows = rows * whole;
+  const Value g = incoming[0], value = b.mul(b.sub(getInput(), getMean()), getScale());
+  const Value sum = b.sumTo(g, channels), along = b.sumTo(b.mul(g, value), channels);
+  Values gradients(needed.size());
+  if (needed[0]) {
+    const Value count = b.number(rows), centered = b.sub(g, b.div(sum, count));
+    const Value across = b.sub(centered, b.mul(value, b.div(along, count)));
+    gradients[0] = b.mul(across, b.mul(getScale(), getGain()));
+  }
+  if (needed[3]) gradients[3] = b.sumTo(along, shapeOf(getGain()));
+  if (needed[4]) gradients[4] = b.sumTo(sum, shapeOf(getBias()));
+  return gradients;
+}
+
 LogicalResult SoftmaxOp::verify() {
   return needs(*this, hasDim(getInput(), getDim()) && shapeOf(getInput()) == getType().getShape(),
                "an operand that has `dim` and its result's shape");

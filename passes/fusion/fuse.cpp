@@ -17,7 +17,9 @@ class FusePass : public ModulePass<impl::FusePassBase<FusePass>, ir::Form::Sched
         mlir::Block& block = *fragment.getBody();
         fusion::Graph graph(block);
         fusion::assignWindows(graph);
-        fusion::rebuild(block, graph, fusion::formFusions(graph));
+        const std::vector<fusion::Fusion> fusions = fusion::formFusions(graph);
+        fusion::rematerialize(graph, fusions);
+        fusion::rebuild(block, graph, fusions);
         fusion::stopAtIdleRows(block);
       }
     }

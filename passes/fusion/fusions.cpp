@@ -126,8 +126,10 @@ class Clustering {
         if (edge.stored || maker.terminal() || pickAxes(fusion.axesOf(member), edge.axes) != made) return false;
       }
     }
-    return operands.size() <= kMaxOperands && fullOperands <= kMaxFullOperands && rowReductions <= kMaxRowReductions &&
-           columnSums <= kMaxColumnSums;
+    const bool roomy = rowReductions + columnSums == 0 && fusion.domain.size() == 1 &&
+                       fusion.domain.front().upperBound() <= kSmallDomain;
+    return operands.size() <= kMaxOperands && (roomy || fullOperands <= kMaxFullOperands) &&
+           rowReductions <= kMaxRowReductions && columnSums <= kMaxColumnSums;
   }
 
   /// The other fusions of its fusion window that a fusion reads from.

@@ -85,6 +85,12 @@ void prepare(ir::EntryOp entry);
 /// Lets a sharded logsumexp subtract each member's own maximum, so that it reads its operand once.
 mlir::LogicalResult shiftByLocalMaximum(ir::ReduceOp sum, mlir::PatternRewriter& rewriter);
 
+/// Sums a bf16 tensor's squared deviations in the same pass as the tensor itself.
+mlir::LogicalResult sumSquaresInOnePass(ir::ReduceOp sum, mlir::PatternRewriter& rewriter);
+
+/// Turns the convolutions whose windows tile their image into matmuls.
+void convolutionsToMatmuls(mlir::Block& block);
+
 /// Builds before `op`, and tells the rewriter of what it makes.
 inline ir::Builder builderAt(mlir::Operation* op, mlir::PatternRewriter& rewriter) {
   ir::Builder builder(op);
@@ -96,6 +102,9 @@ void assignWindows(Graph& graph);
 
 /// In an order in which they can run.
 std::vector<Fusion> formFusions(const Graph& graph);
+
+/// Lets a kernel that waits for another's sums compute again what that one would store for it, if this moves less.
+void rematerialize(Graph& graph, llvm::ArrayRef<Fusion> fusions);
 
 /// Puts the block's ops in the fusions' order, with a `fused` op for each fusible one.
 void rebuild(mlir::Block& block, const Graph& graph, llvm::ArrayRef<Fusion> fusions);

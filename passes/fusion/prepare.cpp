@@ -181,6 +181,8 @@ void applyPatterns(ir::EntryOp entry, LogicalResult (*... rewrites)(Ops, Pattern
 }  // namespace
 
 void prepare(ir::EntryOp entry) {
+  for (ir::FragmentOp fragment : entry.getOps<ir::FragmentOp>()) convolutionsToMatmuls(*fragment.getBody());
+  applyPatterns(entry, sumSquaresInOnePass);
   applyPatterns(entry, normalizeReduction, accumulateWhole);
   applyPatterns(entry, copyScalarOutput, foldWidening, foldEpilogue);
   applyPatterns(entry, foldSum<ir::ContractOp>, foldSum<ir::ScatterRowsOp>, foldScaledSum, shiftByLocalMaximum);

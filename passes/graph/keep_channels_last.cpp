@@ -44,11 +44,17 @@ Value rearranged(Builder& b, Value x, llvm::ArrayRef<int32_t> order) {
   return llvm::is_sorted(moved) ? b.reshape(x, permuted(shapeOf(x), order)) : b.transpose(x, order);
 }
 
+bool worksInAnyLayout(Operation* op) {
+  // The dimensions of a window must stay neighbours.
+  if (auto pool = llvm::dyn_cast<MaxPoolOp>(op)) return pool.getDim() > 1;
+  return llvm::isa<MapOp, BatchNormOp, DetachOp, BroadcastOp, ReduceOp, ConcatOp, SliceOp, GatherOp, ScatterOp>(op);
+}
+
 class ChannelsLast {
  public:
   void visit(Operation* op) {
     if (auto transpose = llvm::dyn_cast<TransposeOp>(op)) return visitTranspose(transpose);
-    if (!llvm::isa<MapOp, DetachOp, BroadcastOp, ReduceOp, ConcatOp, SliceOp, GatherOp, ScatterOp>(op)) return;
+    if (!worksInAnyLayout(op)) return;
     const TensorType type = typeOf(op->getResult(0));
     const auto leads = [&](Value x) { return twins_.contains(x) && typeOf(x).rank() == type.rank(); };
     if (llvm::none_of(op->getOperands(), leads)) return;
@@ -65,7 +71,8 @@ class ChannelsLast {
     });
     Operation* twin = b.clone(*op);
     twin->setOperands(operands);
-    twin->getResult(0).setType(type.withShape(permuted(type.getShape(), toLast(type.rank()))));
+    for (Value result : twin->getResults())
+      result.setType(typeOf(result).withShape(permuted(type.getShape(), toLast(type.rank()))));
     if (const auto dim = twin->getAttrOfType<mlir::IntegerAttr>("dim"))
       twin->setAttr("dim", b.getI32IntegerAttr(places[dim.getInt()]));
     if (auto reduce = llvm::dyn_cast<ReduceOp>(twin)) {
@@ -73,10 +80,12 @@ class ChannelsLast {
       llvm::sort(dims);
       reduce.setDims(dims);
     }
-    const Value result = rearranged(b, twin->getResult(0), places);
-    op->getResult(0).replaceAllUsesWith(result);
+    for (auto [old, moved] : llvm::zip(op->getResults(), twin->getResults())) {
+      const Value result = rearranged(b, moved, places);
+      old.replaceAllUsesWith(result);
+      twins_[result] = moved;
+    }
     op->erase();
-    twins_[result] = twin->getResult(0);
   }
 
  private:

@@ -26,6 +26,9 @@ llvm::DenseSet<Value> comparedValues(EntryOp entry) {
   for (Operation& op : llvm::reverse(*entry.getBody())) {
     const bool maps = llvm::isa<MapOp>(op) && isForward(&op);
     const bool passesOn = maps || onlyMoves(&op);
+    // A pooling's values are as good whichever of two nearly equal elements it takes.
+    auto pool = llvm::dyn_cast<MaxPoolOp>(op);
+    if (pool && llvm::none_of(pool.getIndices().getUsers(), isForward)) continue;
     const bool computes = maps || (llvm::isa<Primitive>(op) && isForward(&op));
     const auto decides = [&](Value result) {
       return (passesOn && compared.contains(result)) || (computes && !typeOf(result).isFloat());
@@ -141,6 +144,7 @@ class Lowering {
         if (rule == TypeRule::Narrow || (rule == TypeRule::Accumulator && !weightPhase &&
                                          !logits_.contains({placementOf(op).getLayer(), operand.value.getType()})))
           store(operand.value, DType::BF16);
+        if (rule == TypeRule::Float) store(operand.value, typeOf(op->getOperand(0)).getDtype());
         continue;
       }
       if (rule == TypeRule::Narrow) convert(uses.front(), DType::BF16);

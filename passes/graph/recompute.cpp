@@ -81,32 +81,53 @@ void copyOnDemand(EntryOp entry, llvm::function_ref<bool(Operation*, Operation*)
   }
 }
 
+bool showsState(Operation* op) {
+  return llvm::isa<ReshapeOp>(op) ? showsState(op->getOperand(0).getDefiningOp()) : llvm::isa<StateOp>(op);
+}
+
+/// How a value follows from tensors that are kept.
+struct Chain {
+  int length = 0;
+  llvm::SmallSetVector<Value, 2> tensors;  ///< Those of its own shape.
+};
+
 /// The elementwise results that only other elementwise work reads in the backward pass, and that follow from tensors
 /// which are kept anyway: the gate of a gated unit, say. Their readers' kernels compute them on the fly.
+///
+/// Also a convolution's operand that follows from one such tensor, as after a batch norm and its activation. The kernel
+/// for their gradient has that tensor at hand, so writing the operand again is all that it costs.
 llvm::DenseSet<Operation*> findFused(EntryOp entry) {
   llvm::DenseSet<Value> kept;
   llvm::DenseSet<Value> stored;
+  llvm::DenseSet<Value> convolved;
   for (Operation& op : *entry.getBody()) {
     for (mlir::OpOperand& use : readsOf(op)) {
       kept.insert(use.get());
-      if (!llvm::isa<MapOp>(op)) stored.insert(use.get());
+      if (!llvm::isa<MapOp>(op)) (llvm::isa<ConvolutionWeightGradOp>(op) ? convolved : stored).insert(use.get());
     }
   }
   // A long chain would cost more arithmetic than the bytes that it saves.
   constexpr int kLongestChain = 10;
   const llvm::DenseSet<Operation*> free = freeOps(entry);
-  llvm::DenseMap<Operation*, int> chain;
+  llvm::DenseMap<Operation*, Chain> chains;
   for (Operation& op : *entry.getBody()) {
     if (free.contains(&op) || !isForward(&op) || !llvm::isa<MapOp>(op) || stored.contains(op.getResult(0))) continue;
-    int length = 1;
+    Chain chain{.length = 1};
     for (Value operand : op.getOperands()) {
       Operation* source = operand.getDefiningOp();
-      const bool atHand = free.contains(source) || llvm::isa<StateOp>(source) || kept.contains(operand);
-      length = std::max(length, chain.contains(source) ? chain[source] + 1 : atHand ? 1 : kLongestChain + 1);
+      const bool whole = shapeOf(operand) == shapeOf(op.getResult(0));
+      if (const auto earlier = chains.find(source); earlier != chains.end()) {
+        chain.length = std::max(chain.length, earlier->second.length + 1);
+        if (whole) chain.tensors.insert_range(earlier->second.tensors);
+      } else if (!free.contains(source) && !showsState(source)) {
+        if (!kept.contains(operand)) chain.length = kLongestChain + 1;
+        if (whole) chain.tensors.insert(operand);
+      }
     }
-    if (length <= kLongestChain) chain[&op] = length;
+    if (chain.length <= kLongestChain && (chain.tensors.size() == 1 || !convolved.contains(op.getResult(0))))
+      chains[&op] = std::move(chain);
   }
-  return {llvm::from_range, llvm::make_first_range(chain)};
+  return {llvm::from_range, llvm::make_first_range(chains)};
 }
 
 /// The value whose memory a view names.

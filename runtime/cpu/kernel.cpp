@@ -74,7 +74,7 @@ class KernelRun {
     for (size_t i = 0, next = 0; i < stores_.size(); ++i) {
       if (stores_[i].mode != Mode::ColumnSum || tableSize == 0) continue;
       tableOf[i] = reinterpret_cast<std::byte*>(&tables[static_cast<int64_t>(next++) * tableSize]);
-      std::memset(tableOf[i], 0, tableSize * byteWidth(kindOf(i)));
+      std::memset(tableOf[i], 0, tableSize * kColumnSumBytes);
     }
 
     std::vector<PartialSum> sums(tasks_.size() * stores_.size());
@@ -84,13 +84,14 @@ class KernelRun {
       std::span<PartialSum> own(sums.data() + index * stores_.size(), stores_.size());
       for (size_t i = 0; i < own.size(); ++i) {
         if (tableOf[i] == nullptr) continue;
-        own[i].columns = tableOf[i] + (task.rowBlock * task.domain->columns + task.block.column) * byteWidth(kindOf(i));
+        own[i].columns = tableOf[i] + (task.rowBlock * task.domain->columns + task.block.column) * kColumnSumBytes;
       }
       evaluateBlock(program_, *task.domain, task.block, context_.frame.microbatch() > 0, own, scratch);
     });
 
     for (size_t i = 0; i < stores_.size(); ++i) {
-      if (tableOf[i] != nullptr) storeColumnSums(i, tableOf[i]);
+      if (tableOf[i] != nullptr && kindOf(i) == ValueKind::Float) storeColumnSums<double, float>(i, tableOf[i]);
+      if (tableOf[i] != nullptr && kindOf(i) == ValueKind::Int) storeColumnSums<uint64_t, uint64_t>(i, tableOf[i]);
       if (stores_[i].mode == Mode::TotalSum || stores_[i].mode == Mode::RowTotal) storeTotal(i, sums);
     }
   }
@@ -126,10 +127,14 @@ class KernelRun {
           stores_[index].accumulate && context_.frame.microbatch() > 0);
   }
 
-  void storeColumnSums(size_t index, std::byte* table) const {
-    int64_t columns = domains_[0].columns;
-    addRows(kindOf(index), table + columns * byteWidth(kindOf(index)), rowBlocks_ - 1, columns, table);
-    storeSums(index, columns, table);
+  template <typename Sum, typename Result>
+  void storeColumnSums(size_t index, const std::byte* table) const {
+    const int64_t columns = domains_[0].columns;
+    const auto* blocks = reinterpret_cast<const Sum*>(table);
+    std::vector<Sum> sums(blocks, blocks + columns);
+    for (int64_t block = 1; block < rowBlocks_; ++block)
+      std::transform(sums.begin(), sums.end(), blocks + block * columns, sums.begin(), std::plus());
+    storeSums(index, columns, std::vector<Result>(sums.begin(), sums.end()).data());
   }
 
   void storeTotal(size_t index, const std::vector<PartialSum>& sums) const {

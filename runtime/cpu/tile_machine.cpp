@@ -186,7 +186,7 @@ class TileMachine {
       if (stores_[i].mode == Mode::Element || stores_[i].mode == Mode::Row) {
         store(view(stores_[i].operand, at), values, stores_[i].accumulate && laterMicrobatch);
       } else if (stores_[i].mode == Mode::ColumnSum) {
-        int64_t skipped = (at.column - block.column) * byteWidth(kind);
+        int64_t skipped = (at.column - block.column) * kColumnSumBytes;
         addRows(kind, values, at.rows, at.columns, static_cast<std::byte*>(sums[i].columns) + skipped);
       } else if (kind == ValueKind::Int) {
         foldRows(Opcode::RowSum, kind, values, 1, at.rows * at.columns, &sums[i].integer);

@@ -155,15 +155,15 @@ PLAIT_VECTORISED void foldEachRow(bool sum, bool real, const void* values, int64
   foldAs<int64_t>(values, rows, columns, out, kLowest, larger);
 }
 
-template <typename T>
-PLAIT_INLINE void addRowsAs(const T* __restrict values, int64_t rows, int64_t columns, T* __restrict sums) {
+template <typename T, typename Sum>
+PLAIT_INLINE void addRowsAs(const T* __restrict values, int64_t rows, int64_t columns, Sum* __restrict sums) {
   for (int64_t row = 0; row < rows; ++row) {
     for (int64_t i = 0; i < columns; ++i) sums[i] += values[row * columns + i];
   }
 }
 
 PLAIT_VECTORISED void addEachRow(bool real, const void* values, int64_t rows, int64_t columns, void* sums) {
-  if (real) return addRowsAs(static_cast<const float*>(values), rows, columns, static_cast<float*>(sums));
+  if (real) return addRowsAs(static_cast<const float*>(values), rows, columns, static_cast<double*>(sums));
   addRowsAs(static_cast<const uint64_t*>(values), rows, columns, static_cast<uint64_t*>(sums));
 }
 

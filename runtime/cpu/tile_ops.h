@@ -38,7 +38,11 @@ void startRows(plan::Opcode reduction, plan::ValueKind kind, int64_t rows, void*
 void foldRows(plan::Opcode reduction, plan::ValueKind kind, const void* values, int64_t rows, int64_t columns,
               void* result);
 
-/// Adds each row of `values` to `sums`, in order.
+/// Of a double or an i64.
+constexpr int64_t kColumnSumBytes = 8;
+
+/// Adds each row of `values` to `sums`, in order. Those of floats are doubles: in f32, the roundings of thousands of
+/// like terms would all lean one way.
 void addRows(plan::ValueKind kind, const void* values, int64_t rows, int64_t columns, void* sums);
 
 }  // namespace plait::cpu

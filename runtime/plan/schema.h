@@ -12,8 +12,8 @@ namespace plait::plan {
 
 /// The dtypes that an operand may have. The compiler converts it to one of them.
 enum class TypeRule : uint8_t {
-  Any,  ///< But FP8, as for all rules but `Float8`.
-  Float,
+  Any,    ///< But FP8, as for all rules but `Float8`.
+  Float,  ///< A result has the dtype of the first input.
   Float8,
   Narrow,       ///< One float dtype for all such operands: the plan's precision, as tensor cores take it.
   Accumulator,  ///< One dtype for all such operands: that of the `Narrow` ones, or f32.

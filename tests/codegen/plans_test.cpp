@@ -97,6 +97,74 @@ TEST(Plans, ActivationsAreEpiloguesEachWay) {
   EXPECT_THAT(announcing, ElementsAre("h.1.up: matmul", "h.1.down: matmul (backward), temporary"));
 }
 
+const char* const kResidualNetwork = R"({"plait": 1, "sizes": {"batch": 8},
+  "inputs": {"x": {"shape": ["batch", 3, 32, 32]}},
+  "layers": [
+    {"name": "stem", "op": "conv", "out_channels": 16, "kernel_size": 3, "padding": 1, "bias": false},
+    {"name": "norm", "op": "batch_norm"},
+    {"name": "act", "op": "relu"},
+    {"name": "pool", "op": "max_pool", "kernel_size": 3, "stride": 2, "padding": 1},
+    {"name": "mix", "op": "conv", "out_channels": 16, "kernel_size": 1, "bias": false},
+    {"name": "inner", "op": "batch_norm"},
+    {"op": "relu"},
+    {"name": "patches", "op": "conv", "out_channels": 16, "kernel_size": 2, "stride": 2, "bias": false},
+    {"name": "loss", "op": "mean"}],
+  "entries": {"train": {"loss": "loss", "optimizer": {"type": "sgd", "lr": 0.1}}}})";
+
+/// For each kernel with that in its label, how many tensors with an element for each point it reads or writes.
+std::vector<int64_t> passesOf(const plan::Plan& plan, const std::string& part) {
+  std::vector<int64_t> passes;
+  for (const Instruction& instruction : labelled(plan, part)) {
+    const auto isFull = [](const plan::View& view) {
+      return view.strides.size() > 1 && std::ranges::count(view.strides, plan::Extent::Zero) == 0;
+    };
+    const auto* kernel = std::get_if<plan::Kernel>(&instruction.operation);
+    const int64_t count = kernel != nullptr ? std::ranges::count_if(kernel->parts[0].operands, isFull) : 0;
+    if (count > 0) passes.push_back(count);
+  }
+  return passes;
+}
+
+TEST(Plans, BatchNormAndReluMoveNoMoreThanTheyMust) {
+  // The third kernel also writes the activation again, which the next convolution's gradient reads.
+  for (const int64_t replicas : {1, 2})
+    EXPECT_THAT(passesOf(planOf(kResidualNetwork, {.flags = {.dp = replicas}}), "inner"), ElementsAre(1, 2, 3, 3));
+}
+
+TEST(Plans, MaxPoolingIsOneCallEachWayOnBf16) {
+  const std::vector<Instruction> calls = labelled(planOf(kResidualNetwork), "pool");
+  ASSERT_EQ(calls.size(), 2);
+  for (const Instruction& instruction : calls) {
+    const auto& call = std::get<plan::Call>(instruction.operation);
+    EXPECT_EQ(call["image"].dtype(), DType::BF16);
+    EXPECT_EQ(call.attribute<int64_t>("dim"), 1);
+  }
+}
+
+TEST(Plans, ConvolutionsThatTileTheirImageAreMatmuls) {
+  const plan::Plan plan = planOf(kResidualNetwork);
+  EXPECT_THAT(labels(plan, "mix"),
+              ElementsAre("mix: matmul", "mix: matmul (backward)", "mix: matmul (weight gradient)"));
+  EXPECT_THAT(labels(plan, ": convolution"), ElementsAre("stem: convolution", "stem: convolution (weight gradient)"));
+}
+
+TEST(Plans, APackedProjectionIsPermutedAndUnboundWithoutCopies) {
+  std::string block = R"(
+    {"name": "qkv", "op": "linear", "out_features": 96},
+    {"op": "reshape", "shape": ["batch", 16, 3, 4, 8]},
+    {"op": "transpose", "dim0": 0, "dim1": 2},
+    {"name": "packed", "op": "transpose", "dim0": 1, "dim1": 3},)";
+  for (const std::string index : {"0", "1", "2"}) {
+    block += R"({"op": "select", "in": "packed", "dim": 0, "index": )" + index + R"(},
+      {"op": "transpose", "dim0": 0, "dim1": 1},
+      {"op": "transpose", "dim0": 1, "dim1": 2},
+      {"op": "reshape", "shape": ["batch", 16, 32], "name": "part)" +
+             index + R"("},)";
+  }
+  block += R"({"op": "attention", "in": ["part0", "part1", "part2"], "heads": 4})";
+  EXPECT_THAT(labels(planOf(languageModel(block)), "copy"), IsEmpty());
+}
+
 // The tests below look for these words, so they must be the ones that the compiler uses.
 TEST(Plans, CopiesAreLabelled) {
   const std::string model = R"({"plait": 1, "sizes": {"batch": 8}, "inputs": {"x": {"shape": ["batch", 4, 3]}},

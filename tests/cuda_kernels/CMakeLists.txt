@@ -9,7 +9,9 @@ string(JOIN " " compiler "'${CMAKE_CXX_COMPILER}'" -std=c++17 -O0 -w -shared -fP
 target_compile_definitions(plait_emulator PRIVATE "PLAIT_EMULATOR_COMPILER=\"${compiler}\""
                            PLAIT_SANITIZED=${PLAIT_SANITIZED})
 
-plait_test(cuda_kernels_test SOURCES disk_cache_test.cpp emulated_test.cpp generator_test.cpp DEPENDS plait_emulator)
+plait_test(cuda_kernels_test
+  SOURCES disk_cache_test.cpp emulated_test.cpp generator_test.cpp packed_convolution_test.cpp
+  DEPENDS plait_emulator)
 
 if(TARGET plait-kernels)
   add_test(NAME HandWrittenKernelsCompile COMMAND plait-kernels check 90)

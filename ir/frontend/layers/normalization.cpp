@@ -44,23 +44,26 @@ Value batchNorm(Context& c) {
   const auto statistic = [&](const std::string& suffix, double start) {
     return c.state(suffix, {.role = plan::State::Role::Buffer, .shape = {width}, .initializer = filledWith(start)});
   };
-  Value mean = statistic(".running_mean", 0);
+  const Value runningMean = statistic(".running_mean", 0);
   const size_t meanState = c.built.states.back();
-  Value variance = statistic(".running_var", 1);
+  const Value runningVariance = statistic(".running_var", 1);
   const size_t varianceState = c.built.states.back();
-
-  if (c.training) mean = b.reshape(b.mean(x, axes), {width});
-  const Value centered = b.sub(x, perChannel(mean));
-  if (c.training) {
-    // One row has no variance. NaN reaches the loss, and so the step is skipped.
-    const Value rows = b.number(shapeOf(x)[0] * ir::product(shapeOf(x).drop_front(2)));
-    const Value divisor = b.select(b.less(rows, 2), std::numeric_limits<double>::quiet_NaN(), rows);
-    const Value squares = b.reshape(b.sum(b.mul(centered, centered), axes), {width});
-    variance = b.div(squares, divisor);
-    c.built.updates = {{meanState, mean, momentum}, {varianceState, b.div(squares, b.sub(rows, 1)), momentum}};
+  const auto scaleFor = [&](Value variance) { return b.map(Fn::Rsqrt, {b.add(variance, eps)}); };
+  if (!c.training) {
+    const Value centered = b.sub(x, perChannel(runningMean));
+    const Value scaled = b.mul(centered, perChannel(b.mul(scaleFor(runningVariance), gain)));
+    return b.add(scaled, perChannel(bias));
   }
-  const Value scaled = b.mul(centered, perChannel(b.mul(b.map(Fn::Rsqrt, {b.add(variance, eps)}), gain)));
-  return b.add(scaled, perChannel(bias));
+
+  const Value data = b.detach(x), mean = b.mean(data, axes), centered = b.sub(data, mean);
+  const Value squares = b.sum(b.mul(centered, centered), axes);
+  // One row has no variance. NaN reaches the loss, and so the step is skipped.
+  const Value rows = b.number(shapeOf(x)[0] * ir::product(shapeOf(x).drop_front(2)));
+  const Value divisor = b.select(b.less(rows, 2), std::numeric_limits<double>::quiet_NaN(), rows);
+  c.built.updates = {{meanState, b.reshape(mean, {width}), momentum},
+                     {varianceState, b.div(b.reshape(squares, {width}), b.sub(rows, 1)), momentum}};
+  const Value scale = scaleFor(b.div(squares, divisor)), gains = perChannel(gain), biases = perChannel(bias);
+  return b.make<ir::BatchNormOp>(x.getType(), x, mean, scale, gains, biases);
 }
 
 /// Only the channels' statistics are reshaped into groups, so that the operand keeps its layout.

@@ -1,4 +1,5 @@
-// Pooling, one axis after another: the largest or the mean of a box is that of its rows' results.
+// Pooling. What the op `max_pool` does not take goes one axis after another: the largest or the mean of a box is that
+// of its rows' results.
 #include <fmt/core.h>
 
 #include <limits>
@@ -6,6 +7,7 @@
 #include "ir/frontend/layers/functions.h"
 #include "ir/frontend/layers/registry.h"
 #include "ir/frontend/layers/windows.h"
+#include "runtime/plan/ops/max_pool.h"
 
 namespace plait::layers {
 namespace {
@@ -137,7 +139,7 @@ std::vector<AxisWindows> adaptiveWindows(const Context& c) {
 using FindWindows = std::vector<AxisWindows> (*)(const Context&);
 
 template <FindWindows kFind>
-Value maxPool(Context& c) {
+Value maxPoolByAxes(Context& c) {
   ir::Builder& b = c.b;
   Value x = c.floats(), indices;
   Extent pitch = 1;
@@ -149,6 +151,24 @@ Value maxPool(Context& c) {
     c.checkLimits(shapeOf(x));
   }
   return c.flag("indices", false) ? indices : x;
+}
+
+Value maxPool(Context& c) {
+  ir::Builder& b = c.b;
+  const Value x = c.floats();
+  const std::vector<AxisWindows> all = slidingWindows(c);
+  const int32_t first = all.back().axis;
+  // One window over everything is a reduction, which many threads can share.
+  if (all.size() > plan::PoolShape::kAxes || llvm::all_of(all, std::mem_fn(&AxisWindows::wholeAxis)) ||
+      ir::product(shapeOf(x).drop_front(first)).upperBound() > plan::PoolShape::kMaxPositions)
+    return maxPoolByAxes<slidingWindows>(c);
+  Shape shape = shapeOf(x);
+  for (const AxisWindows& windows : all) shape[windows.axis] = shapeOf(windows.start)[0];
+  c.checkLimits(shape);
+  const Window window(c, all.size(), /*pooling=*/true);
+  auto op = b.make<ir::MaxPoolOp>(b.tensor(shape), b.tensor(shape, DType::I32), x, first, window.kernel, window.stride,
+                                  window.padding, window.dilation);
+  return c.flag("indices", false) ? b.cast(op.getIndices(), DType::I64) : op.getValues();
 }
 
 template <FindWindows kFind>
@@ -167,11 +187,10 @@ Value averagePool(Context& c) {
 
 Family poolingLayers() {
   return {
-      {{"max_pool", 1, 1, {"kernel_size", "stride", "padding", "dilation", "ceil_mode", "indices"}},
-       maxPool<slidingWindows>},
+      {{"max_pool", 1, 1, {"kernel_size", "stride", "padding", "dilation", "ceil_mode", "indices"}}, maxPool},
       {{"avg_pool", 1, 1, {"kernel_size", "stride", "padding", "ceil_mode", "count_include_pad", "divisor_override"}},
        averagePool<slidingWindows>},
-      {{"adaptive_max_pool", 1, 1, {"output_size", "indices"}}, maxPool<adaptiveWindows>},
+      {{"adaptive_max_pool", 1, 1, {"output_size", "indices"}}, maxPoolByAxes<adaptiveWindows>},
       {{"adaptive_avg_pool", 1, 1, {"output_size"}}, averagePool<adaptiveWindows>},
   };
 }

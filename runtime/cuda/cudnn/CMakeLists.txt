@@ -31,7 +31,7 @@ if(NOT headers)
   endif()
 endif()
 
-add_library(plait_cudnn MODULE convolution.cpp fused_attention.cpp)
+add_library(plait_cudnn MODULE convolution.cpp convolution_engines.cpp fused_attention.cpp)
 plait_configure_target(plait_cudnn)
 target_include_directories(plait_cudnn SYSTEM PRIVATE ${headers} ${CUDNN_INCLUDE_DIR})
 target_compile_definitions(plait_cudnn PRIVATE CUDNN_FRONTEND_SKIP_JSON_LIB)

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <vector>
 
-#include "runtime/cuda/cudnn/handles.h"
+#include "runtime/cuda/cudnn/convolution_engines.h"
 
 namespace plait::cuda {
 namespace {
@@ -16,27 +16,14 @@ constexpr int kMaxAlgorithms = 16;
 
 class CudnnConvolution final : public LibraryConvolution {
  public:
-  CudnnConvolution(const ConvolutionShape& shape, plan::Precision precision)
+  CudnnConvolution(CudnnHandle handle, const ConvolutionShape& shape, plan::Precision precision)
       : result_(shape.result),
         math_(precision == plan::Precision::F32    ? CUDNN_FMA_MATH
               : precision == plan::Precision::TF32 ? CUDNN_DEFAULT_MATH
-                                                   : CUDNN_TENSOR_OP_MATH) {
-    const auto narrow = [](int64_t value) { return static_cast<int>(value); };
-    std::vector image{narrow(shape.batch), narrow(shape.channels)},
-        features{narrow(shape.batch), narrow(shape.outputs)};
-    std::vector filters{narrow(shape.outputs), narrow(shape.groupChannels())};
-    std::vector<int> strides, paddings, dilations;
-    // cuDNN takes two or three axes.
-    for (size_t i = shape.axes[0] == ConvolutionShape::Axis() ? 1 : 0; i < shape.axes.size(); ++i) {
-      const ConvolutionShape::Axis& axis = shape.axes[i];
-      image.push_back(narrow(axis.image));
-      features.push_back(narrow(axis.features));
-      filters.push_back(narrow(axis.taps));
-      strides.push_back(narrow(axis.stride));
-      paddings.push_back(narrow(axis.padding));
-      dilations.push_back(narrow(axis.dilation));
-    }
-    const int rank = narrow(std::ssize(image));
+                                                   : CUDNN_TENSOR_OP_MATH),
+        handle_(std::move(handle)) {
+    const auto [image, features, filters, strides, paddings, dilations] = ConvolutionDims<int>(shape);
+    const auto rank = static_cast<int>(image.size());
     const cudnnDataType_t type = precision == plan::Precision::BF16 ? CUDNN_DATA_BFLOAT16 : CUDNN_DATA_FLOAT;
     const std::string what = "describing a convolution";
     checkCudnn(cudnnSetTensorNdDescriptorEx(image_.get(), CUDNN_TENSOR_NHWC, type, rank, image.data()), what);
@@ -45,7 +32,7 @@ class CudnnConvolution final : public LibraryConvolution {
     checkCudnn(cudnnSetConvolutionNdDescriptor(window_.get(), rank - 2, paddings.data(), strides.data(),
                                                dilations.data(), CUDNN_CROSS_CORRELATION, CUDNN_DATA_FLOAT),
                what);
-    checkCudnn(cudnnSetConvolutionGroupCount(window_.get(), narrow(shape.groups)), what);
+    checkCudnn(cudnnSetConvolutionGroupCount(window_.get(), static_cast<int>(shape.groups)), what);
     checkCudnn(cudnnSetConvolutionMathType(window_.get(), math_), what);
   }
 
@@ -122,7 +109,7 @@ class CudnnConvolution final : public LibraryConvolution {
   cudnnMathType_t math_;
   int algorithm_ = 0;
   size_t workspaceBytes_ = 0;
-  CudnnPointer<cudnnContext> handle_ = createCudnn(cudnnCreate, cudnnDestroy);
+  CudnnHandle handle_;
   CudnnPointer<cudnnTensorStruct> image_ = createCudnn(cudnnCreateTensorDescriptor, cudnnDestroyTensorDescriptor);
   CudnnPointer<cudnnTensorStruct> features_ = createCudnn(cudnnCreateTensorDescriptor, cudnnDestroyTensorDescriptor);
   CudnnPointer<cudnnFilterStruct> filters_ = createCudnn(cudnnCreateFilterDescriptor, cudnnDestroyFilterDescriptor);
@@ -137,15 +124,29 @@ bool roundsPartialSums(const ConvolutionShape& shape, plan::Precision precision)
          shape.groupOutputs() % 8 != 0;
 }
 
+class Cudnn final : public ConvolutionLibrary {
+ public:
+  std::shared_ptr<LibraryConvolution> usual(const ConvolutionShape& shape, plan::Precision precision) override {
+    if (roundsPartialSums(shape, precision)) return nullptr;
+    auto convolution = std::make_shared<CudnnConvolution>(handle_, shape, precision);
+    return convolution->chooseAlgorithm() ? convolution : nullptr;
+  }
+
+  Engines engines(const ConvolutionShape& shape, plan::Precision precision, int64_t first, size_t count) override {
+    return roundsPartialSums(shape, precision) ? Engines()
+                                               : convolutionEngines(handle_, shape, precision, first, count);
+  }
+
+ private:
+  CudnnHandle handle_ = createCudnn(cudnnCreate, cudnnDestroy);
+};
+
 }  // namespace
 
-extern "C" PLAIT_API void plaitBuildConvolution(const ConvolutionShape& shape, plan::Precision precision,
-                                                std::unique_ptr<LibraryConvolution>& result) {
-  if (roundsPartialSums(shape, precision)) return;
-  auto convolution = std::make_unique<CudnnConvolution>(shape, precision);
-  if (convolution->chooseAlgorithm()) result = std::move(convolution);
+extern "C" PLAIT_API void plaitOpenConvolutions(std::unique_ptr<ConvolutionLibrary>& result) {
+  result = std::make_unique<Cudnn>();
 }
 
-static_assert(std::is_same_v<decltype(plaitBuildConvolution), BuildConvolution>);
+static_assert(std::is_same_v<decltype(plaitOpenConvolutions), OpenConvolutions>);
 
 }  // namespace plait::cuda

@@ -3,13 +3,17 @@
 
 #include <cuda_runtime_api.h>
 
+#include <map>
 #include <memory>
 
 #include "runtime/plan/ops/convolution.h"
 
 namespace plait::cuda {
 
-/// The kernels for one shape on one GPU.
+/// A little speed is not worth more memory than this.
+constexpr int64_t kMaxEngineWorkspaceBytes = int64_t{64} << 20;
+
+/// The kernels for one shape on one GPU. They give the same bits in every run.
 class LibraryConvolution {
  public:
   virtual ~LibraryConvolution() = default;
@@ -18,9 +22,22 @@ class LibraryConvolution {
   virtual void enqueue(void* image, void* filters, void* features, void* workspace, cudaStream_t stream) = 0;
 };
 
-/// The entry point `plaitBuildConvolution`, for the current device. The tensors are bf16 for that precision, and else
-/// f32. It leaves `result` null where cuDNN has no kernel that gives the same bits in every run.
-using BuildConvolution = void(const plan::ConvolutionShape& shape, plan::Precision precision,
-                              std::unique_ptr<LibraryConvolution>& result);
+/// A cuDNN handle. No two of the convolutions that it makes may run at once. Their tensors are bf16 for that precision,
+/// and else f32.
+class ConvolutionLibrary {
+ public:
+  /// By their place in the order of cuDNN's heuristics, which is the same in every run of one version.
+  using Engines = std::map<int64_t, std::shared_ptr<LibraryConvolution>>;
+
+  virtual ~ConvolutionLibrary() = default;
+  /// What cuDNN picks by itself. Null if it has nothing that will do.
+  virtual std::shared_ptr<LibraryConvolution> usual(const plan::ConvolutionShape& shape, plan::Precision precision) = 0;
+  /// Up to `count` others that are worth timing, from the place `first` on.
+  virtual Engines engines(const plan::ConvolutionShape& shape, plan::Precision precision, int64_t first,
+                          size_t count) = 0;
+};
+
+/// The entry point `plaitOpenConvolutions`, for the current device.
+using OpenConvolutions = void(std::unique_ptr<ConvolutionLibrary>& result);
 
 }  // namespace plait::cuda

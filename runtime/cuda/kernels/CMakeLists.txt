@@ -2,7 +2,7 @@
 plait_op_table(ops ops runtime/cuda/kernels/operations.h plait::cuda KernelOp kernelOps ops)
 plait_library(plait_cuda_launches
   SOURCES ${ops} bucket.cpp combine.cpp disk_cache.cpp generated.cpp hopper_matmul.cpp launch_list.cpp operations.cpp
-          short_attention.cpp sources.cpp ../matmul/gemm.cpp
+          packed_convolution.cpp short_attention.cpp sources.cpp ../matmul/gemm.cpp
   DEPENDS plait_bind)
 set_target_properties(plait_cuda_launches PROPERTIES UNITY_BUILD ON)
 

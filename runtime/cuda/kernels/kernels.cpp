@@ -58,9 +58,4 @@ Launches KernelQueue::prepare(const GemmShape& shape, const GemmPointers& pointe
 
 Launches KernelQueue::prepareClear(void* words, int64_t bytes) { return collect(addClear, words, bytes); }
 
-Launches KernelQueue::prepareFilterMove(const plan::Call& call, const exec::Frame& frame, std::byte* arena,
-                                        void* filters) {
-  return collect(addFilterMove, call, frame, arena, filters);
-}
-
 }  // namespace plait::cuda

@@ -57,10 +57,6 @@ class KernelQueue {
   /// Zeroes a few aligned words. It allocates nothing, so it may be prepared inside a capture.
   Launches prepareClear(void* words, int64_t bytes);
 
-  /// For a library that takes a convolution's weight as [outputs, taps..., channels]: copies it to `filters`, or from
-  /// there if it is the call's result.
-  Launches prepareFilterMove(const plan::Call& call, const exec::Frame& frame, std::byte* arena, void* filters);
-
   /// The launches that `add` puts on a `LaunchList`.
   template <class Add, class... Arguments>
   Launches collect(Add add, Arguments&&... arguments) {

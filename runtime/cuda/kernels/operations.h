@@ -42,7 +42,6 @@ void addOperation(LaunchList& list, const plan::Plan& plan, const plan::Operatio
 void addKernel(LaunchList& list, const plan::Plan& plan, const plan::Kernel& kernel, const exec::Frame& frame,
                std::byte* arena);
 void addCombine(LaunchList& list, std::span<const CombineItem> items, plan::Collective::Reduction reduction);
-void addFilterMove(LaunchList& list, const plan::Call& call, const exec::Frame& frame, std::byte* arena, void* filters);
 /// Multiplies the result of a `scaled_matmul` by the scales of its rows and columns, and adds its bias.
 void addScaling(LaunchList& list, const plan::Call& call, const exec::Frame& frame, std::byte* arena);
 /// Zeroes a few aligned words.

@@ -11,8 +11,6 @@ namespace plait::cuda {
 namespace {
 
 constexpr int kCandidates = 8;
-/// cuBLASLt's own first choice stands unless another beats it by more than noise.
-constexpr double kNoise = 0.99;
 
 int64_t padded(int64_t bytes) { return (bytes / plan::kAlignment + 2) * plan::kAlignment; }
 

@@ -14,9 +14,6 @@
 namespace plait::cuda {
 namespace {
 
-/// Below this, any kernel takes as long as its launch.
-constexpr double kMinFlopsToTune = 1e6;
-
 /// Without timing, an epilogue is taken to repay tiles that leave this little of the GPU idle.
 constexpr double kMinUtilization = 0.8;
 

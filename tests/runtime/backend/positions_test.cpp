@@ -1,4 +1,4 @@
-// Gathers, scatters and convolutions.
+// Gathers, scatters, convolutions and pooling.
 #include <numeric>
 
 #include "tests/runtime/backend/backend_test.h"
@@ -87,12 +87,65 @@ TEST_P(BackendTest, Convolutions) {
                                 {{24, 12, 12, 3}, {8, 3, 3, 3}, {24, 5, 5, 8}, 2},
                                 {{24, 8, 8, 8}, {16, 8, 1, 1}, {24, 8, 8, 16}},
                                 {{24, 8, 8, 8}, {8, 1, 3, 3}, {24, 6, 6, 8}},
+                                // Large enough that a GPU times cuDNN's engines, and the packings of three channels.
+                                {{4, 21, 22, 3}, {16, 3, 7, 7}, {4, 11, 11, 16}, 2, 3},
+                                {{4, 8, 8, 16}, {16, 16, 3, 3}, {4, 8, 8, 16}, 1, 1},
                                 {{1, 9, 2}, {2, 2, 2}, {1, 3, 2}},  // The image has places that no window meets
                                 {{0, 4, 2}, {3, 2, 2}, {0, 3, 3}},
                                 {{2, 4, 0}, {3, 0, 2}, {2, 3, 3}},
                                 {{2, 4, 2}, {0, 2, 2}, {2, 3, 0}},
                                 {{2, 4, 0}, {0, 2, 2}, {2, 3, 0}}}) {
     for (const plan::DType dtype : {F32, BF16}) addConvolutions(rig, p, dtype);
+  }
+  check(rig);
+}
+
+struct Pooling {
+  Shape image;
+  Shape values;
+  int64_t dim = 1;
+  int64_t axes = 1;
+  int64_t kernel = 2;
+  int64_t stride = 2;
+  int64_t padding = 0;
+  int64_t dilation = 1;
+};
+
+void addPooling(Rig& rig, const Pooling& p, plan::DType dtype, const Fill& fill) {
+  std::vector<plan::Attribute> window = {{"dim", p.dim}};
+  for (int64_t axis = 0; axis < p.axes; ++axis) {
+    for (const auto& [name, value] :
+         {std::pair{"kernel.", p.kernel}, {"stride.", p.stride}, {"padding.", p.padding}, {"dilation.", p.dilation}})
+      window.push_back({name + std::to_string(axis), value});
+  }
+  rig.begin("max pooling of " + describe(p.image) + " to " + describe(p.values) + " " + describe(dtype));
+  const plan::Operand indices = denseOperand(rig, "indices", I32, p.values, {});
+  rig.add(plan::makeCall(
+      "max_pool",
+      {denseOperand(rig, "image", dtype, p.image, fill), denseOperand(rig, "values", dtype, p.values, {}), indices},
+      window));
+  rig.add(plan::makeCall("max_pool_grad",
+                         {denseOperand(rig, "values", dtype, p.values, uniform()), indices,
+                          denseOperand(rig, "image", dtype, p.image, {})},
+                         window));
+}
+
+TEST_P(BackendTest, MaxPooling) {
+  constexpr double kInfinity = std::numeric_limits<double>::infinity(), kNan = std::numeric_limits<double>::quiet_NaN();
+  const Fill awkward = cycle({1, 1, -kInfinity, -kInfinity, -kInfinity, kNan, 2, kNan, 0, 2, 2, kInfinity, -3});
+  Rig rig;
+  for (const Pooling& p :
+       std::vector<Pooling>{{{3, 9, 10, 16}, {3, 5, 5, 16}, 1, 2, 3, 2, 1},  // Channels last
+                            {{2, 3, 7, 8}, {2, 3, 4, 4}, 2, 2},              // The last windows overhang
+                            {{2, 11, 3, 1}, {2, 9, 1, 1}, 1, 2, 3, 1, 1, 2},
+                            {{1, 5, 4, 6, 3}, {1, 4, 3, 5, 3}, 1, 3, 2, 1},
+                            {{14, 3}, {3, 3}, 0, 1, 2, 5},       // The image has places that no window meets
+                            {{2, 1}, {2, 1}, 1, 1, 2, 1, 1, 2},  // A window meets nothing
+                            {{0, 4, 3}, {0, 2, 3}},
+                            {{2, 4, 0}, {2, 2, 0}}}) {
+    for (const plan::DType dtype : {F32, BF16}) {
+      for (const Fill& fill : {uniform(), awkward}) addPooling(rig, p, dtype, fill);
+    }
   }
   check(rig);
 }

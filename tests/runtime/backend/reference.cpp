@@ -6,6 +6,7 @@
 
 #include "runtime/plan/ops/attention.h"
 #include "runtime/plan/ops/matmul.h"
+#include "runtime/plan/ops/max_pool.h"
 
 namespace plait::testing {
 namespace {
@@ -375,6 +376,44 @@ void scaledTranspose(const plan::Call& call, const ReferenceContext& context) {
   }
 }
 
+/// Max pooling and its gradient, by visiting each tap of each window.
+void maxPool(const plan::Call& call, const ReferenceContext& context) {
+  const auto shape = plan::PoolShape::of(call, context.frame.values());
+  const Place image = context[call["image"].view.address], values = context[call["values"].view.address],
+              indices = context[call["indices"].view.address];
+  const bool gradient = call["image"].writes;
+  std::vector<Sum> sums(gradient ? shape.outer * shape.imagePositions() * shape.inner : 0);
+  for (int64_t i = 0; i < shape.outer * shape.windows() * shape.inner; ++i) {
+    const auto elementAt = [&](int64_t position) {
+      return (i / shape.inner / shape.windows() * shape.imagePositions() + position) * shape.inner + i % shape.inner;
+    };
+    if (gradient) {
+      const int64_t position = context.memory.read(indices + i).integer;
+      if (position >= 0) sums[elementAt(position)].add(context.memory.read(values + i));
+      continue;
+    }
+    double best = -std::numeric_limits<double>::infinity();
+    int64_t chosen = -1;
+    for (int64_t each = 0; each < shape.axes[0].taps * shape.axes[1].taps * shape.axes[2].taps; ++each) {
+      int64_t window = i / shape.inner, tap = each, position = 0, pitch = 1;
+      bool inside = true;
+      for (const auto& axis : {shape.axes[2], shape.axes[1], shape.axes[0]}) {
+        const int64_t at = window % axis.features * axis.stride + tap % axis.taps * axis.dilation - axis.padding;
+        inside &= at >= 0 && at < axis.image;
+        position += at * std::exchange(pitch, pitch * axis.image);
+        window /= axis.features;
+        tap /= axis.taps;
+      }
+      if (!inside) continue;
+      const double met = context.memory.read(image + elementAt(position)).real;
+      if (chosen < 0 || met > best || std::isnan(met)) std::tie(best, chosen) = std::pair(met, position);
+    }
+    context.memory.write(values + i, {.real = best});
+    context.memory.write(indices + i, {.integer = chosen});
+  }
+  for (int64_t i = 0; i < std::ssize(sums); ++i) context.memory.write(image + i, sums[i].total(plan::ValueKind::Float));
+}
+
 void compute(const plan::Call& call, const ReferenceContext& context) {
   using Reference = void (*)(const plan::Call&, const ReferenceContext&);
   const Reference attention = [](const auto& op, const auto& at) { compute(plan::Attention::of(op), at); };
@@ -397,6 +436,8 @@ void compute(const plan::Call& call, const ReferenceContext& context) {
       {"grouped_weight_grad", groupedMatmul},
       {"scaled_matmul", scaledMatmul},
       {"scaled_transpose", scaledTranspose},
+      {"max_pool", maxPool},
+      {"max_pool_grad", maxPool},
       {"scan", scan},
       {"top_k", topK}};
   references.at(call.op)(call, context);

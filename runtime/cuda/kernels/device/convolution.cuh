@@ -1,5 +1,5 @@
-// Convolutions by their definition (runtime/plan/ops/convolution.h), for what cuDNN does not take, and the change of
-// the weight's layout that cuDNN needs. The host reads the part before the kernels.
+// Convolutions by their definition (runtime/plan/ops/convolution.h), for what cuDNN does not take. The host reads the
+// part before the kernels.
 #pragma once
 
 namespace plait::cuda::device {
@@ -18,7 +18,6 @@ struct ConvolutionArguments {
   void* image;
   void* weight;
   void* features;
-  void* filters;  ///< The weight as [outputs, taps..., channels of a group].
 };
 
 }  // namespace plait::cuda::device
@@ -115,22 +114,6 @@ DEVICE void computeWeight(const ConvolutionArguments& a) {
   }
   sum = sumOverBlock<kConvolutionThreads>(sum, sharedMemory());
   if (threadIdx.x == 0) put(static_cast<float*>(a.weight) + blockIdx.x, sum, a.accumulate);
-}
-
-/// Copies the weight to `filters`, or with `kBack` its gradient from there. A thread for each element.
-template <class T, bool kBack>
-DEVICE void moveFilters(const ConvolutionArguments& a) {
-  followPreviousKernel();
-  i64 output = convolutionThread();
-  if (output >= a.groups * a.groupOutputs * a.groupChannels * a.taps) return;
-  const i64 tap = takeDigit(output, a.taps);
-  const i64 channel = takeDigit(output, a.groupChannels);
-  T* filter = static_cast<T*>(a.filters) + (output * a.taps + tap) * a.groupChannels + channel;
-  if constexpr (kBack) {
-    put(static_cast<float*>(a.weight) + convolutionThread(), get(filter), a.accumulate);
-  } else {
-    *filter = static_cast<const T*>(a.weight)[convolutionThread()];
-  }
 }
 
 }  // namespace plait::cuda::device

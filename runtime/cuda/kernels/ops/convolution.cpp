@@ -3,25 +3,19 @@
 #include <fmt/core.h>
 
 #include "runtime/cuda/kernels/operations.h"
-#include "runtime/plan/ops/convolution.h"
+#include "runtime/cuda/kernels/packed_convolution.h"
 
 namespace plait::cuda {
 namespace {
 
 using ConvolutionResult = plan::ConvolutionShape::Result;
 
-KernelCode convolutionKernel(const std::string& function) {
-  constexpr int64_t kThreads = device::kConvolutionThreads;
-  return handWritten("convolution.cuh", function, "ConvolutionArguments", kThreads, kThreads / 32 * 8);
-}
-
 KernelCode directKernel(ConvolutionResult result, DType dtype) {
   constexpr const char* kNames[] = {"computeFeatures", "computeImage", "computeWeight"};
-  return convolutionKernel(fmt::format("{}<{}>", kNames[static_cast<int>(result)], plan::cudaTypeOf(dtype)));
-}
-
-KernelCode filterKernel(bool back, DType dtype) {
-  return convolutionKernel(fmt::format("moveFilters<{}, {}>", plan::cudaTypeOf(dtype), back));
+  constexpr int64_t kThreads = device::kConvolutionThreads;
+  return handWritten("convolution.cuh",
+                     fmt::format("{}<{}>", kNames[static_cast<int>(result)], plan::cudaTypeOf(dtype)),
+                     "ConvolutionArguments", kThreads, kThreads / 32 * 8);
 }
 
 device::ConvolutionArguments convolutionArguments(const plan::Call& call, const exec::Frame& frame, std::byte* arena) {
@@ -53,18 +47,10 @@ void addConvolution(LaunchList& list, const plan::Call& call, const exec::Frame&
 }
 
 std::vector<KernelCode> likelyConvolutionKernels(const plan::Call& call, const plan::ExtentTable&) {
-  return {filterKernel(call["weight"].writes, call["features"].dtype())};
+  return {filterKernel(call["features"].dtype(), call["weight"].writes)};
 }
 
 }  // namespace
-
-void addFilterMove(LaunchList& list, const plan::Call& call, const exec::Frame& frame, std::byte* arena,
-                   void* filters) {
-  device::ConvolutionArguments arguments = convolutionArguments(call, frame, arena);
-  arguments.filters = filters;
-  list.launchWith(filterKernel(call["weight"].writes, call["features"].dtype()),
-                  ceilDiv(call["weight"].elements(frame.values()), device::kConvolutionThreads), arguments);
-}
 
 namespace ops {
 std::vector<KernelOp> convolution() {
@@ -72,7 +58,8 @@ std::vector<KernelOp> convolution() {
     return KernelOp{name,
                     addConvolution,
                     likelyConvolutionKernels,
-                    {directKernel(result, dtype), filterKernel(result == ConvolutionResult::Weight, dtype)}};
+                    {directKernel(result, dtype), filterKernel(dtype, result == ConvolutionResult::Weight),
+                     imagePackingKernel(dtype, 16 / byteWidth(dtype))}};
   };
   return {op("convolution", ConvolutionResult::Features, DType::BF16),
           op("convolution_transpose", ConvolutionResult::Image, DType::F32),
