@@ -14,8 +14,13 @@
 namespace plait::cuda {
 namespace {
 
-/// Without timing, an epilogue is taken to repay tiles that leave this little of the GPU idle.
-constexpr double kMinUtilization = 0.8;
+/// For shapes that are not timed: its tiles keep most of the GPU busy, and their products last long enough to hide it.
+bool likelyRepaysEpilogue(const GemmShape& shape) {
+  constexpr double kMinUtilization = 0.8;
+  constexpr int64_t kMinTerms = 512;
+  const std::optional<HopperMatmul> matmul = HopperMatmul::of(shape, {});
+  return matmul && matmul->k >= kMinTerms && matmul->utilization(shape.multiprocessors) >= kMinUtilization;
+}
 
 class MatmulPlanner final : public LibraryOp {
  public:
@@ -107,9 +112,7 @@ Work MatmulPlanner::prepareWithEpilogue(const plan::Call& call, const plan::Kern
     }
   }
   const auto timed = fuses_.find(pair);
-  const bool fuses = timed != fuses_.end()
-                         ? timed->second
-                         : HopperMatmul::of(shape, {}).value().utilization(shape.multiprocessors) >= kMinUtilization;
+  const bool fuses = timed != fuses_.end() ? timed->second : likelyRepaysEpilogue(shape);
   return fuses ? fuse(call, next, frame, arena, queue) : Work();
 }
 
