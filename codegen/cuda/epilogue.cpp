@@ -45,7 +45,7 @@ class EpiloguePrinter {
   void openFunction(std::string_view resultAndName, std::string_view moreParameters) {
     out_.open("static DEVICE {}(const Arguments& a, Index row, Index column, Index columns{})", resultAndName,
               moreParameters);
-    printer_.printOperands();
+    printer_.printOperands(/*limited=*/false);  // A grouped matmul stops there by itself.
     printer_.printPositions("row");
     out_.line("const Index c = {};", printer_.program.rank == 1 ? "row * columns + column" : "column");
   }

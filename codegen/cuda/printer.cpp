@@ -44,14 +44,14 @@ void Printer::openKernel(const char* name, int64_t threads) {
   const bool bounded = mapping.residentBlocks > 1 && std::string_view(name) == plan::kMainKernelName;
   out.open("KERNEL({}{}) {}(const Arguments a)", threads, bounded ? fmt::format(", {}", mapping.residentBlocks) : "",
            name);
-  printOperands();
+  printOperands(program.rowLimit >= 0);
 }
 
-void Printer::printOperands() {
+void Printer::printOperands(bool limited) {
   for (int32_t axis = 0; axis < program.rank && !facts.multiTensor; ++axis) {
     const Fact& extent = facts.shape[axis];
     std::string value = extent.exact ? std::to_string(extent.bound) : fmt::format("a.n{}", axis);
-    if (axis == 0 && program.rowLimit >= 0) {
+    if (axis == 0 && limited) {
       out.line("followPreviousKernel();");
       value = fmt::format("Index(greatest<i64>(least<i64>({}, *a.p{}), 0))", value, program.rowLimit);
     }

@@ -41,7 +41,8 @@ struct Printer {
   void printHeader();
   /// Opens a kernel, and declares the extents and pointers.
   void openKernel(const char* name, int64_t threads);
-  void printOperands();
+  /// With `limited`, axis 0 ends at the program's row limit.
+  void printOperands(bool limited);
   /// Declares the positions on the row axes, given an expression for the row's number.
   void printPositions(std::string_view row);
   std::string rowCount() const;

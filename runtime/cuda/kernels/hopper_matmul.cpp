@@ -7,8 +7,8 @@
 #include <limits>
 
 #include "runtime/cuda/kernels/generated.h"
-#include "runtime/plan/access.h"
 #include "runtime/plan/epilogue.h"
+#include "runtime/plan/ops/grouped_matmul.h"
 
 namespace plait::cuda {
 namespace {
@@ -67,39 +67,46 @@ void launchHopper(LaunchList& list, const KernelCode& code, const HopperMatmul& 
   list.launch(code, clusters * kCluster, argument, kCluster);
 }
 
-/// Whether the view visits a slice of the product row by row, as the generated epilogue takes for granted.
-bool visitsSlice(const plan::View& view, std::span<const plan::Extent> shape, const plan::Operand& product, int slice,
-                 int64_t slices, const exec::Frame& frame) {
-  const int64_t rows = frame[product.shape.rbegin()[1]];
-  const int64_t columns = frame[product.shape.back()] / slices;
-  const int64_t pitch = frame[product.view.strides.rbegin()[1]];
-  const int64_t start = frame.offset(product.view.address) + slice * columns * byteWidth(product.dtype());
-  if (slice < 0 || slice >= slices || view.address.dtype != product.dtype() || frame.offset(view.address) != start ||
-      frame[view.strides.back()] != 1)
-    return false;
-  if (shape.size() == 1) return slices == 1 && pitch == columns && frame[shape[0]] == rows * columns;
-  int64_t visited = 1;
-  for (size_t axis = shape.size() - 1; axis-- > 0; visited *= frame[shape[axis]]) {
-    if (frame[shape[axis]] != 1 && frame[view.strides[axis]] != visited * pitch) return false;
-  }
-  return visited == rows && frame[shape.back()] == columns;
+HopperVariant variantOf(const plan::Matmul& op) {
+  return {.turnedA = op.a.strides[2] != plan::Extent::One,
+          .turnedB = op.b.strides[2] == plan::Extent::One,
+          .floats = op.c.address.dtype == DType::F32,
+          .bias = op.bias || op.relu};
 }
 
-const plan::CudaKernel* epilogueCodeOf(const plan::Plan& plan, const plan::Call& matmul) {
-  const auto index = matmul.attribute<int64_t>("epilogue_kernel", -1);
-  return index >= 0 && index < std::ssize(plan.cudaKernels) ? &plan.cudaKernels[index] : nullptr;
+HopperVariant variantOf(const plan::GroupedMatmul& op) {
+  if (op.grouped == plan::GroupedMatmul::Grouped::Sum)
+    return {.turnedA = true, .turnedB = true, .floats = true, .grouping = Grouping::Sum};
+  return {.turnedB = op.b.strides[2] == plan::Extent::One, .grouping = Grouping::Rows};
 }
 
 }  // namespace
 
-std::optional<HopperVariant> HopperVariant::of(const plan::Call& call, Grouping grouping) {
-  const auto lastIsDense = [&](const char* operand) { return call[operand].view.strides.back() == plan::Extent::One; };
-  if (call["a"].dtype() != DType::BF16 || !lastIsDense("c")) return std::nullopt;
-  return HopperVariant{.turnedA = !lastIsDense("a"),
-                       .turnedB = lastIsDense("b"),
-                       .floats = call["c"].dtype() == DType::F32,
-                       .bias = call.find("bias") != nullptr || call.flag("relu"),
-                       .grouping = grouping};
+bool prefersHopper(MatmulKernels kernels, double flops) {
+  constexpr double kMinFlops = 4e9;
+  return kernels == MatmulKernels::Own || (kernels == MatmulKernels::Fastest && flops >= kMinFlops);
+}
+
+std::optional<HopperMatmul> HopperMatmul::ofGrouped(const plan::Call& call, const exec::Frame& frame,
+                                                    std::byte* arena) {
+  const auto op = plan::GroupedMatmul::of(call);
+  const auto start = [&](const plan::View& view) { return arena + frame.offset(view.address); };
+  HopperMatmul matmul{.variant = variantOf(op),
+                      .m = frame[op.m],
+                      .n = frame[op.n],
+                      .k = frame[op.k],
+                      .a = {start(op.a), frame[op.a.strides[0]]},
+                      .accumulate = frame.adds(op.accumulate),
+                      .groups = frame[op.groups],
+                      .groupEnds = arena + frame.offset(op.offsets)};
+  if (matmul.variant.grouping == Grouping::Sum) {
+    matmul.b = {start(op.b), frame[op.b.strides[0]]};
+    matmul.c = {start(op.c), matmul.n, matmul.m * matmul.n};
+  } else {
+    matmul.b = {start(op.b), frame[op.b.strides[matmul.variant.turnedB ? 1 : 2]], frame[op.b.strides[0]]};
+    matmul.c = {start(op.c), frame[op.c.strides[0]]};
+  }
+  return op.a.address.dtype == DType::BF16 && matmul.fits() ? std::optional(matmul) : std::nullopt;
 }
 
 std::optional<HopperMatmul> HopperMatmul::of(const GemmShape& shape, const GemmPointers& pointers) {
@@ -126,7 +133,8 @@ std::optional<HopperMatmul> HopperMatmul::of(const GemmShape& shape, const GemmP
 
 bool HopperMatmul::fits() const {
   const auto aligned = [](const Matrix& matrix, int64_t width) {
-    return (reinterpret_cast<uintptr_t>(matrix.data) | (matrix.pitch | matrix.groupStride) * width) % 16 == 0;
+    return matrix.pitch > 0 &&
+           (reinterpret_cast<uintptr_t>(matrix.data) | (matrix.pitch | matrix.groupStride) * width) % 16 == 0;
   };
   // The kernel counts rows, columns and tiles in 32 bits, and its tiles overhang.
   constexpr int64_t kMaxCount = std::numeric_limits<int32_t>::max() / 2;
@@ -140,41 +148,6 @@ double HopperMatmul::utilization(int64_t multiprocessors) const {
   const int64_t clusters = std::max<int64_t>(multiprocessors / kCluster, 1);
   const int64_t tiles = roundUp(clustersOfWork(*this), clusters) * kCluster;
   return static_cast<double>(m * n) / static_cast<double>(tiles * hopper::kTileRows * hopper::kTileColumns);
-}
-
-std::optional<Epilogue> Epilogue::of(const plan::Plan& plan, const plan::Call& matmul, const plan::Kernel& kernel,
-                                     const exec::Frame& frame) {
-  const plan::CudaKernel* code = epilogueCodeOf(plan, matmul);
-  if (code == nullptr || kernel.parts.size() != 1 || code->launch.columnsPerBlock <= 0) return std::nullopt;
-  const plan::Program& program = plan.programs[kernel.program];
-  const plan::KernelPart& part = kernel.parts.front();
-  const plan::Operand& product = matmul["c"];
-  const int64_t slices = plan::kEpilogueTileColumns / code->launch.columnsPerBlock;
-  const bool wholeVectors = frame[product.shape.back()] % (8 * slices) == 0;
-  if (!plan::suitsEpilogue(program) || (!wholeVectors && (slices != 1 || program.rank == 1))) return std::nullopt;
-
-  const std::vector<plan::Access> ofMatmul = plan::accessesOf(plan, matmul);
-  const std::vector<plan::Access> ofKernel = plan::accessesOf(plan, kernel);
-  const bool isTemporary = matmul.flag("temporary");
-  const auto slotStart = [&](const plan::Access& access) { return frame.offset({.slot = access.address.slot}); };
-  for (int32_t operand = 0; operand < std::ssize(part.operands); ++operand) {
-    const plan::Access& own = ofKernel[operand];
-    const auto visits = [&](int slice) {
-      return visitsSlice(part.operands[operand], part.shape, product, slice, slices, frame);
-    };
-    if (const int slice = plan::sliceReadBy(program, part, operand, product.view.address); slice >= 0) {
-      if (!visits(slice)) return std::nullopt;
-      continue;
-    }
-    if (own.writes && isTemporary && (visits(0) || visits(1))) continue;  // In place.
-    const auto conflicts = [&](const plan::Access& other) {
-      return (own.writes || other.writes) &&
-             plan::mayOverlap(plan::footprintOf(own, frame.values()), plan::footprintOf(other, frame.values()),
-                              slotStart(other) - slotStart(own));
-    };
-    if (std::ranges::any_of(ofMatmul, conflicts)) return std::nullopt;
-  }
-  return Epilogue{&kernel, code, !isTemporary};
 }
 
 KernelCode hopperKernel(const HopperVariant& variant, const plan::CudaKernel* epilogue, std::string_view prelude) {
@@ -196,16 +169,19 @@ extern "C" __global__ void __launch_bounds__({}, 1) {}(const __grid_constant__ h
 }
 
 std::vector<KernelCode> likelyHopperKernels(const plan::Plan& plan, const plan::Call& call) {
-  if (call.op != "matmul") return {};
-  const std::optional<HopperVariant> variant = HopperVariant::of(call);
-  const auto bound = [&](plan::Extent extent) { return static_cast<double>(plan.extents[extent].upperBound); };
-  const auto matmul = plan::Matmul::of(call);
-  if (!variant || bound(matmul.batch) > 1 || 2 * bound(matmul.m) * bound(matmul.n) * bound(matmul.k) < kMinHopperFlops)
-    return {};
-  std::vector kernels{hopperKernel(*variant)};
-  if (const plan::CudaKernel* epilogue = epilogueCodeOf(plan, call))
-    kernels.push_back(hopperKernel(*variant, epilogue, plan.cudaPrelude));
-  return kernels;
+  const auto kernelsFor = [&](const auto& op) -> std::vector<KernelCode> {
+    const auto bound = [&](plan::Extent extent) { return static_cast<double>(plan.extents[extent].upperBound); };
+    if (op.a.address.dtype != DType::BF16 ||
+        !prefersHopper(MatmulKernels::Fastest, 2 * bound(op.m) * bound(op.n) * bound(op.k)))
+      return {};
+    std::vector kernels{hopperKernel(variantOf(op))};
+    if (const plan::CudaKernel* epilogue = epilogueCodeOf(plan, call))
+      kernels.push_back(hopperKernel(variantOf(op), epilogue, plan.cudaPrelude));
+    return kernels;
+  };
+  if (call.op == "matmul") return kernelsFor(plan::Matmul::of(call));
+  if (call.op == "grouped_matmul" || call.op == "grouped_weight_grad") return kernelsFor(plan::GroupedMatmul::of(call));
+  return {};
 }
 
 void addHopperMatmul(LaunchList& list, const HopperMatmul& matmul) {

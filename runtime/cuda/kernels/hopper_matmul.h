@@ -3,7 +3,9 @@
 
 #include <optional>
 
+#include "plait/executor.h"
 #include "runtime/cuda/kernels/device/hopper_arguments.cuh"
+#include "runtime/cuda/kernels/epilogue.h"
 #include "runtime/cuda/kernels/launch_list.h"
 #include "runtime/cuda/matmul/gemm.h"
 #include "runtime/plan/plan.h"
@@ -17,9 +19,6 @@ struct HopperVariant {
   bool floats = false;  ///< c is f32, and else bf16.
   bool bias = false;    ///< There is a bias or `relu`.
   hopper::Grouping grouping = hopper::Grouping::None;
-
-  /// For a call whose operands `a`, `b` and `c` end with a matrix's two axes. Nothing if the kernel will not take it.
-  static std::optional<HopperVariant> of(const plan::Call& call, hopper::Grouping grouping = hopper::Grouping::None);
 };
 
 /// c[m, n] = a[m, k] b[k, n] + bias[n] with dense rows in c, or a grouped form of it. Strides count elements.
@@ -44,21 +43,12 @@ struct HopperMatmul {
 
   /// Nothing unless it is one bf16 matmul that `fits`.
   static std::optional<HopperMatmul> of(const GemmShape& shape, const GemmPointers& pointers);
+  /// The same for a call of runtime/plan/ops/grouped_matmul.h.
+  static std::optional<HopperMatmul> ofGrouped(const plan::Call& call, const exec::Frame& frame, std::byte* arena);
   /// Whether the kernel can do it: the copy engine needs rows that start at multiples of 16 bytes.
   bool fits() const;
   /// The share of the multiprocessors' time that goes to elements of the result.
   double utilization(int64_t multiprocessors) const;
-};
-
-/// A kernel that follows a matmul, and its form as an epilogue (runtime/plan/epilogue.h).
-struct Epilogue {
-  const plan::Kernel* kernel = nullptr;
-  const plan::CudaKernel* code = nullptr;
-  bool keepsProduct = true;
-
-  /// Nothing unless `matmul` announces it, and one launch does what the two instructions do in this frame.
-  static std::optional<Epilogue> of(const plan::Plan& plan, const plan::Call& matmul, const plan::Kernel& kernel,
-                                    const exec::Frame& frame);
 };
 
 /// On other GPUs it compiles to nothing.
@@ -67,8 +57,10 @@ KernelCode hopperKernel(const HopperVariant& variant, const plan::CudaKernel* ep
 /// What a call will need if it is large enough to be timed, with its epilogue too.
 std::vector<KernelCode> likelyHopperKernels(const plan::Plan& plan, const plan::Call& call);
 
-/// Below this, cuBLASLt's smaller tiles are faster, and the kernel is not worth compiling.
-constexpr double kMinHopperFlops = 4e9;
+/// Whether to consider it for this much work. For little, smaller tiles are faster, and it is not worth compiling.
+bool prefersHopper(MatmulKernels kernels, double flops);
+/// A shorter sum leaves the finishing warps too little time for an epilogue.
+constexpr int64_t kMinTermsForEpilogue = 512;
 
 void addHopperMatmul(LaunchList& list, const HopperMatmul& matmul);
 void addHopperMatmul(LaunchList& list, const HopperMatmul& matmul, const plan::Plan& plan, const Epilogue& epilogue,

@@ -17,9 +17,8 @@ namespace {
 /// For shapes that are not timed: its tiles keep most of the GPU busy, and their products last long enough to hide it.
 bool likelyRepaysEpilogue(const GemmShape& shape) {
   constexpr double kMinUtilization = 0.8;
-  constexpr int64_t kMinTerms = 512;
   const std::optional<HopperMatmul> matmul = HopperMatmul::of(shape, {});
-  return matmul && matmul->k >= kMinTerms && matmul->utilization(shape.multiprocessors) >= kMinUtilization;
+  return matmul && matmul->k >= kMinTermsForEpilogue && matmul->utilization(shape.multiprocessors) >= kMinUtilization;
 }
 
 class MatmulPlanner final : public LibraryOp {
@@ -59,9 +58,7 @@ class MatmulPlanner final : public LibraryOp {
 };
 
 bool MatmulPlanner::mayUseHopper(const GemmShape& shape, Queue& queue) const {
-  const bool wanted =
-      kernels_ == MatmulKernels::Own || (kernels_ == MatmulKernels::Fastest && shape.flops() >= kMinHopperFlops);
-  return wanted && queue.kernels().gpu().isHopper() && HopperMatmul::of(shape, {});
+  return prefersHopper(kernels_, shape.flops()) && queue.kernels().gpu().isHopper() && HopperMatmul::of(shape, {});
 }
 
 Work MatmulPlanner::fuse(const plan::Call& call, const plan::Kernel& next, const exec::Frame& frame, std::byte* arena,

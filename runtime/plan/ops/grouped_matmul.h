@@ -82,7 +82,7 @@ inline std::vector<OpSchema> groupedMatmul() {
                       offsets},
            .results = {{"c", Narrow, DenseRows, {"rows", "n"}}},
            // With `transposed`, the operand `b` is [groups, n, k].
-           .attributes = {{"transposed"}, idleRows},
+           .attributes = {{"transposed"}, idleRows, {"epilogue"}, {"temporary"}, {"epilogue_kernel"}},
            .checkSizes =
                [](const Call& call, const ExtentValues& values) {
                  const std::vector<Extent>& b = call["b"].shape;

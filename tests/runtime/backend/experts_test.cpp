@@ -105,7 +105,9 @@ TEST_P(BackendTest, GroupedMatmuls) {
 TEST_P(BackendTest, LargeGroupedMatmuls) {
   if (GetParam() != Target::Cuda) GTEST_SKIP() << "only a GPU has other kernels for these";
   Rig rig({groupOf(1, 1, {0})}, 2);
+  rig.matmuls = MatmulKernels::Own;
   addGroupedMatmuls(rig, {130, 130, 131, 400, 477}, 640, 192, 320, BF16, Layout::Dense);
+  addGroupedMatmuls(rig, {0, 3}, 9, 8, 24, BF16, Layout::Dense);
   check(rig);
 }
 
