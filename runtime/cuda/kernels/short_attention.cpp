@@ -55,6 +55,16 @@ bool isShortAttention(const plan::Attention& attention, const exec::Frame& frame
          std::ranges::all_of(heldLengths(attention), fits) && canAddress(attention, frame);
 }
 
+bool shortAttentionBeatsCudnn(const plan::Attention& attention, const exec::Frame& frame, int64_t multiprocessors,
+                              int64_t maxSharedBytes) {
+  if (!isShortAttention(attention, frame, multiprocessors, maxSharedBytes)) return false;
+  // For a mask, cuDNN needs a kernel before it and one after.
+  if (attention.gradients || attention.mask) return true;
+  // The forward pass is only level with cuDNN's at its best: without causality, and with few multiprocessors idle.
+  const int64_t heads = frame[attention.batch] * frame[attention.heads];
+  return !attention.causal && 10 * heads >= 9 * roundUp(heads, multiprocessors);
+}
+
 void addShortAttention(LaunchList& list, const plan::Attention& attention, device::AttentionArguments arguments) {
   arguments.after = std::min(arguments.after, arguments.keys);
   list.launchWith(shortAttentionKernel(attention.headSize, attention.causal, attention.gradients.has_value()),

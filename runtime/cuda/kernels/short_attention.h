@@ -10,10 +10,13 @@
 
 namespace plait::cuda {
 
-/// Whether these kernels take the call, in preference to cuDNN. What they take with some `multiprocessors`, they also
-/// take with fewer.
+/// Whether these kernels take the call, in preference to the tiled ones. What they take with some `multiprocessors`,
+/// they also take with fewer.
 bool isShortAttention(const plan::Attention& attention, const exec::Frame& frame, int64_t multiprocessors,
                       int64_t maxSharedBytes);
+/// Whether they take it in preference to cuDNN too.
+bool shortAttentionBeatsCudnn(const plan::Attention& attention, const exec::Frame& frame, int64_t multiprocessors,
+                              int64_t maxSharedBytes);
 void addShortAttention(LaunchList& list, const plan::Attention& attention, device::AttentionArguments arguments);
 
 /// The kernel, if some sizes of the call are likely to use it.

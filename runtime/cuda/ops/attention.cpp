@@ -146,7 +146,7 @@ class AttentionPlanner final : public LibraryOp {
     const auto atBound = [&](plan::Extent length) { return frame[length] == extents_[length].upperBound; };
     if (!mayUseCudnn_ || (prepared_.contains(&call) && !(atBound(attention.queries) && atBound(attention.keys))))
       return;
-    if (isShortAttention(attention, frame, gpu_.multiprocessors, gpu_.maxSharedBytes)) return;
+    if (shortAttentionBeatsCudnn(attention, frame, gpu_.multiprocessors, gpu_.maxSharedBytes)) return;
     for (const AttentionShape& run : runsOf(fusedShape(attention, frame))) build(run);
   }
   bool preparesInBackground() const override { return true; }

@@ -300,7 +300,7 @@ TEST_P(BackendTest, AttentionOfShortSequences) {
   addShort(4, 150, 150, 8, true, Mask::LeftPadded);
   addShort(4, 33, 97, 24, false, Mask::Scattered);
   addShort(4, 45, 190, 8, true, Mask::None, 123);
-  addShort(4, 67, 21, 128, true);
+  addShort(4, 67, 21, 128, true, Mask::Scattered);
   addShort(2, 19, 128, 72, false);
   // Only the backward pass takes this many queries.
   addShort(4, 300, 13, 16, false);
