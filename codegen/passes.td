@@ -68,8 +68,8 @@ def PairEpiloguesPass : Pass<"pair-epilogues", "::mlir::ModuleOp"> {
   let summary = "Mark the matmuls that can run the next kernel on their tiles";
   let description = [{
     On a `streamed` entry. If the kernel after a bf16 matmul visits its product point by point, or its two halves side
-    by side, the matmul gets `epilogue`, and `temporary` if nothing else needs the product. `allocate` then keeps the
-    buffers of both apart, so that a back end may run them as one launch.
+    by side, the matmul gets `epilogue`, and `temporary` if nothing else needs the product. Thin matmuls that write
+    what the next one adds to get `addend`. `allocate` then keeps the buffers of them all apart, so that a back end may run them as one launch.
 
     ```mlir
     #exp = #plan.program<rank 1 operands [bf16 1, bf16 1] nodes [float load 0, float exp(0)] stores [element 1 to 1]>

@@ -112,15 +112,16 @@ class SlotPacker {
         for (const mlir::Value buffer : units_[action.unit]->getOperands()) use(buffer, user);
         continue;
       }
-      bool isEpilogue = false;
+      std::optional<Stream> chained;  // The stream whose next launch may run together with its last.
       for (const int64_t start = time + 1; mlir::Operation& op : *fragment.getBody()) {
         auto done = llvm::dyn_cast<DoneOp>(op);
         LaunchOp launch = done ? launchOf(done.getToken()) : llvm::cast<LaunchOp>(op);
-        if (!done) {
-          // An epilogue may run together with its matmul.
-          if (!isEpilogue) ++time;
+        if (!done && !chained) ++time;
+        if (!done && (!chained || launch.getStream() == chained)) {
           const auto call = llvm::dyn_cast<CallAttr>(launch.getWork());
-          isEpilogue = call && call.getSettings().contains("epilogue");
+          const bool announces =
+              call && (call.getSettings().contains("epilogue") || call.getSettings().contains("addend"));
+          chained = announces ? launch.getStream() : std::nullopt;
         }
         // Work on the side stream often needs nothing of the launch before it, and so starts beside that one.
         const bool early = !done && launch.getStream() == Stream::Side && time > start;

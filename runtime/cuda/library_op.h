@@ -3,6 +3,7 @@
 #pragma once
 
 #include <memory>
+#include <span>
 #include <string_view>
 #include <vector>
 
@@ -15,6 +16,8 @@ class GpuContext;
 /// One op on one GPU context. It keeps what it has built or tuned from one binding to the next.
 class LibraryOp {
  public:
+  using Operations = std::span<const plan::Operation* const>;
+
   virtual ~LibraryOp() = default;
 
   /// Called for all of a binding's calls before any is prepared, to start slow work on other threads.
@@ -23,11 +26,10 @@ class LibraryOp {
   virtual bool preparesInBackground() const { return false; }
   /// With `tune`, it may time its candidates, and the GPU is idle. The work may be empty.
   virtual Work prepare(const plan::Call& call, const exec::Frame& frame, std::byte* arena, Queue& queue, bool tune) = 0;
-  /// For a call that announces `next` as its epilogue (runtime/plan/epilogue.h): work that does both, or none if they
-  /// are better apart.
-  virtual Work prepareWithEpilogue(const plan::Call& /*call*/, const plan::Kernel& /*next*/,
-                                   const exec::Frame& /*frame*/, std::byte* /*arena*/, Queue& /*queue*/,
-                                   bool /*tune*/) {
+  /// For a call and the operations that may run with it (runtime/plan/epilogue.h): work that does them all, or none if
+  /// they are better apart.
+  virtual Work prepareChain(Operations /*operations*/, const exec::Frame& /*frame*/, std::byte* /*arena*/,
+                            Queue& /*queue*/, bool /*tune*/) {
     return {};
   }
 };

@@ -3,6 +3,7 @@
 #include <map>
 #include <optional>
 
+#include "runtime/cuda/kernels/chain.h"
 #include "runtime/cuda/links.h"
 #include "runtime/cuda/waits.h"
 
@@ -25,8 +26,8 @@ class StepBuilder {
     });
     for (const bool inBackground : {false, true}) {
       forEachLibraryCall([&](LibraryOp& op, const plan::Call& call, const exec::Frame& frame, const Participant& who) {
-        if (op.preparesInBackground() != inBackground) return;
-        if (!prepareWithEpilogue(op, call, frame, who))
+        if (op.preparesInBackground() != inBackground || libraryWork_.contains(indexOf(who))) return;
+        if (!prepareChain(op, frame, who))
           libraryWork_[indexOf(who)] = op.prepare(call, frame, who.device->arena.get(), who.queue(), tune_);
       });
     }
@@ -61,29 +62,48 @@ class StepBuilder {
     return static_cast<int32_t>(participant.command - commands_.data());
   }
 
-  /// If it succeeds, the call's step does the work of the device's next command too, and waits for what that does.
-  bool prepareWithEpilogue(LibraryOp& op, const plan::Call& call, const exec::Frame& frame, const Participant& who) {
-    if (!call.flag("epilogue")) return false;
-    const int32_t index = indexOf(who);
-    const auto next =
-        std::ranges::find(commands_.begin() + index + 1, commands_.end(), who.command->device, &exec::Command::device);
-    const auto* compute = next == commands_.end() ? nullptr : std::get_if<exec::Compute>(&next->work);
-    const auto* kernel = compute == nullptr ? nullptr : std::get_if<plan::Kernel>(compute->operation);
-    if (kernel == nullptr || next->stream != who.command->stream || next->action != who.command->action) return false;
-    Work work = op.prepareWithEpilogue(call, *kernel, frame, who.device->arena.get(), who.queue(), tune_);
+  /// The command and those on its stream that it announces. Alone if any waits for something that comes after it.
+  std::vector<int32_t> chainFrom(int32_t first) const {
+    const exec::Command& head = commands_[first];
+    std::vector chain{first};
+    for (int32_t index = first + 1; index < std::ssize(commands_) && announcesNext(operationOf(chain.back()));
+         ++index) {
+      const exec::Command& command = commands_[index];
+      if (command.device != head.device || command.stream != head.stream) continue;
+      if (command.action != head.action || !std::holds_alternative<exec::Compute>(command.work) ||
+          std::ranges::any_of(command.after, [&](int32_t earlier) { return earlier > first; }))
+        return {first};
+      chain.push_back(index);
+    }
+    return chain;
+  }
+
+  const plan::Operation& operationOf(int32_t command) const {
+    return *std::get<exec::Compute>(commands_[command].work).operation;
+  }
+
+  /// If it succeeds, the participant's step does the work of its whole chain, and waits for all that the chain does.
+  bool prepareChain(LibraryOp& op, const exec::Frame& frame, const Participant& who) {
+    const std::vector<int32_t> chain = chainFrom(indexOf(who));
+    if (chain.size() == 1) return false;
+    std::vector<const plan::Operation*> operations;
+    operations.reserve(chain.size());
+    for (const int32_t command : chain) operations.push_back(&operationOf(command));
+    Work work = op.prepareChain(operations, frame, who.device->arena.get(), who.queue(), tune_);
     if (!work) return false;
-    libraryWork_[index] = std::move(work);
-    libraryWork_[epilogueOf_[index] = static_cast<int32_t>(next - commands_.begin())] = {};
+    for (const int32_t command : chain) {
+      libraryWork_[command] = std::exchange(work, {});
+      std::ranges::copy(commands_[command].after, std::back_inserter(chainWaits_[chain.front()]));
+    }
     return true;
   }
 
   /// What the participant's command follows.
   Moment arrivalOf(const Participant& participant) {
     Moment after;
-    if (const auto epilogue = epilogueOf_.find(indexOf(participant)); epilogue != epilogueOf_.end()) {
-      for (const int32_t command : commands_[epilogue->second].after) append(after, endOf_[command]);
-    }
-    for (const int32_t command : participant.command->after) append(after, endOf_[command]);
+    const auto chain = chainWaits_.find(indexOf(participant));
+    for (const int32_t command : chain != chainWaits_.end() ? chain->second : participant.command->after)
+      append(after, endOf_[command]);
     return waits_.pass(participant.queue().stream(), after);
   }
 
@@ -152,8 +172,8 @@ class StepBuilder {
   GpuContext& gpuContext_;
   const std::vector<exec::Command>& commands_;
   bool tune_;
-  std::map<int32_t, Work> libraryWork_;  // By command.
-  std::map<int32_t, int32_t> epilogueOf_;
+  std::map<int32_t, Work> libraryWork_;                 // By command.
+  std::map<int32_t, std::vector<int32_t>> chainWaits_;  // By a chain's first command.
   std::vector<Step> steps_;
   Waits waits_;
   std::vector<Moment> endOf_;  // By command.

@@ -9,7 +9,7 @@
 //
 //   struct Epilogue {
 //     static constexpr int kSlices, kColumnSums;
-//     using Arguments = ...;  // As in cuda_kernel.h, with a team for each row of tiles.
+//     using Arguments = ...;  // As in cuda_kernel.h, with some teams for each row of tiles.
 //     // Both work on 8 columns of a row. `columns` counts those of one slice.
 //     static Fetched fetch(Arguments, row, column, columns);  // Reads the other operands.
 //     static void apply(Arguments, row, column, columns, slices, Fetched, float (&sums)[][1][8]);
@@ -17,6 +17,9 @@
 //
 // `slices[i].at` are four words with the product's bf16 elements. A tile has `CudaLaunch::columnsPerBlock` columns of
 // each slice, and its record is the floats of one column sum after another.
+//
+// Thin matmuls may come before it on the same stream, as LoRA's do, each with the attribute `addend`. They write its
+// result's columns from left to right, and it adds to those. One launch can then take them as further terms of its sum.
 #pragma once
 
 #include <algorithm>
@@ -28,6 +31,8 @@ namespace plait::plan {
 /// Of all slices together.
 constexpr int64_t kEpilogueTileColumns = 256;
 constexpr int64_t kMaxEpilogueColumnSums = 2;
+constexpr int64_t kMaxAddends = 3;
+constexpr int64_t kMaxAddendTerms = 64;
 
 /// Whether a tile of the product is enough for it, and it reads nothing that the data chooses.
 inline bool suitsEpilogue(const Program& program) {

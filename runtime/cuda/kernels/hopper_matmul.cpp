@@ -16,7 +16,8 @@ namespace {
 using hopper::Grouping;
 using hopper::kCluster;
 
-static_assert(hopper::kTileColumns == plan::kEpilogueTileColumns);
+static_assert(hopper::kTileColumns == plan::kEpilogueTileColumns && hopper::kMaxAddends == plan::kMaxAddends &&
+              hopper::kBox == plan::kMaxAddendTerms);
 
 /// The tiles that cover the result, in pairs. For grouped rows, at most.
 int64_t clustersOfWork(const HopperMatmul& matmul) {
@@ -27,17 +28,19 @@ int64_t clustersOfWork(const HopperMatmul& matmul) {
 }
 
 hopper::Product productOf(Gpu& gpu, const HopperMatmul& matmul) {
-  const auto describe = [&](const HopperMatmul::Matrix& matrix, bool turned, int64_t extent, int64_t groups) {
+  const auto describe = [&](const HopperMatmul::Matrix& matrix, bool turned, int64_t extent, int64_t k,
+                            int64_t groups = 1) {
     return gpu.describeBoxes({.data = matrix.data,
-                              .shape = {turned ? extent : matmul.k, turned ? matmul.k : extent, groups},
+                              .shape = {turned ? extent : k, turned ? k : extent, groups},
                               .strides = {matrix.pitch, groups > 1 ? matrix.groupStride : matrix.pitch}});
   };
   const HopperVariant& variant = matmul.variant;
   const int64_t width = variant.floats ? 4 : 2;
   const int64_t results = variant.grouping == Grouping::Sum ? matmul.groups : 1;
-  return {
-      .a = describe(matmul.a, variant.turnedA, matmul.m, 1),
-      .b = describe(matmul.b, variant.turnedB, matmul.n, variant.grouping == Grouping::Rows ? matmul.groups : 1),
+  hopper::Product product{
+      .a = describe(matmul.a, variant.turnedA, matmul.m, matmul.k),
+      .b = describe(matmul.b, variant.turnedB, matmul.n, matmul.k,
+                    variant.grouping == Grouping::Rows ? matmul.groups : 1),
       .cBoxes = gpu.describeBoxes({.data = matmul.c.data,
                                    .floats = variant.floats,
                                    .shape = {matmul.n, matmul.m, results},
@@ -53,6 +56,12 @@ hopper::Product productOf(Gpu& gpu, const HopperMatmul& matmul) {
       .n = static_cast<int>(matmul.n),
       .relu = matmul.relu ? 1 : 0,
       .accumulate = matmul.accumulate ? 1 : 0};
+  for (const auto& [a, b, firstColumn, n, k] : matmul.addends) {
+    product.addends[product.addendCount++] = {describe(a, variant.turnedA, matmul.m, k),
+                                              describe(b, variant.turnedB, n, k), static_cast<int>(firstColumn),
+                                              static_cast<int>(firstColumn + n), static_cast<int>(k)};
+  }
+  return product;
 }
 
 void launchHopper(LaunchList& list, const KernelCode& code, const HopperMatmul& matmul, const hopper::Product& product,
@@ -71,7 +80,28 @@ HopperVariant variantOf(const plan::Matmul& op) {
   return {.turnedA = op.a.strides[2] != plan::Extent::One,
           .turnedB = op.b.strides[2] == plan::Extent::One,
           .floats = op.c.address.dtype == DType::F32,
-          .bias = op.bias || op.relu};
+          .bias = op.bias || op.relu,
+          .addends = op.c.address.dtype == DType::BF16 && op.accumulate == plan::Accumulate::Always};
+}
+
+/// Nothing unless it is one bf16 matmul whose result has dense rows. It need not fit.
+std::optional<HopperMatmul> bindMatmul(const plan::Call& call, const exec::Frame& frame, std::byte* arena) {
+  const auto op = plan::Matmul::of(call);
+  if (frame[op.batch] != 1 || op.a.address.dtype != DType::BF16 || op.c.strides[2] != plan::Extent::One)
+    return std::nullopt;
+  const auto matrix = [&](const plan::View& view) -> HopperMatmul::Matrix {
+    return {arena + frame.offset(view.address), frame[view.strides[view.strides[2] == plan::Extent::One ? 1 : 2]]};
+  };
+  return HopperMatmul{.variant = variantOf(op),
+                      .m = frame[op.m],
+                      .n = frame[op.n],
+                      .k = frame[op.k],
+                      .a = matrix(op.a),
+                      .b = matrix(op.b),
+                      .c = matrix(op.c),
+                      .bias = op.bias ? arena + frame.offset(*op.bias) : nullptr,
+                      .relu = op.relu,
+                      .accumulate = frame.adds(op.accumulate)};
 }
 
 HopperVariant variantOf(const plan::GroupedMatmul& op) {
@@ -85,6 +115,20 @@ HopperVariant variantOf(const plan::GroupedMatmul& op) {
 bool prefersHopper(MatmulKernels kernels, double flops) {
   constexpr double kMinFlops = 4e9;
   return kernels == MatmulKernels::Own || (kernels == MatmulKernels::Fastest && flops >= kMinFlops);
+}
+
+std::optional<HopperMatmul> HopperMatmul::of(const Chain& chain, const exec::Frame& frame, std::byte* arena) {
+  std::optional<HopperMatmul> sum = bindMatmul(*chain.matmul, frame, arena);
+  if (!sum || sum->variant.floats || std::ssize(chain.addends) > hopper::kMaxAddends) return std::nullopt;
+  for (const auto& [call, firstColumn] : chain.addends) {
+    const std::optional<HopperMatmul> thin = bindMatmul(*call, frame, arena);
+    if (!thin || !thin->fits() || thin->k > hopper::kBox || thin->variant.bias ||
+        thin->variant.turnedA != sum->variant.turnedA || thin->variant.turnedB != sum->variant.turnedB)
+      return std::nullopt;
+    sum->addends.push_back({thin->a, thin->b, firstColumn, thin->n, thin->k});
+    sum->accumulate = false;
+  }
+  return sum->fits() ? sum : std::nullopt;
 }
 
 std::optional<HopperMatmul> HopperMatmul::ofGrouped(const plan::Call& call, const exec::Frame& frame,
@@ -141,7 +185,7 @@ bool HopperMatmul::fits() const {
   const auto [least, most] = std::minmax({m, n, k, groups});
   return least > 0 && most <= kMaxCount && groups <= hopper::kMaxGroups && clustersOfWork(*this) <= kMaxCount / 16 &&
          aligned(a, 2) && aligned(b, 2) && aligned(c, variant.floats ? 4 : 2) &&
-         (variant.floats ? !variant.bias : !accumulate);
+         reinterpret_cast<uintptr_t>(bias) % 4 == 0 && (variant.floats ? !variant.bias : !accumulate);
 }
 
 double HopperMatmul::utilization(int64_t multiprocessors) const {
@@ -156,15 +200,15 @@ KernelCode hopperKernel(const HopperVariant& variant, const plan::CudaKernel* ep
       R"(#if __CUDA_ARCH__ == 900
 {}#include <hopper_matmul.cuh>
 namespace hopper = ::plait::cuda::hopper;
-using Variant = hopper::Variant<{}, {}, {}, {}, hopper::Grouping({}), {}>;
+using Variant = hopper::Variant<{}, {}, {}, {}, hopper::Grouping({}), {}, {}>;
 extern "C" __global__ void __launch_bounds__({}, 1) {}(const __grid_constant__ hopper::Parameters<Variant> all) {{
   hopper::matmul(all);
 }}
 #endif
 )",
       epilogue != nullptr ? epilogue->source : "", variant.turnedA, variant.turnedB, variant.floats, variant.bias,
-      static_cast<int>(variant.grouping), epilogue != nullptr ? "Epilogue" : "hopper::NoEpilogue", hopper::kThreads,
-      kName);
+      static_cast<int>(variant.grouping), variant.addends, epilogue != nullptr ? "Epilogue" : "hopper::NoEpilogue",
+      hopper::kThreads, kName);
   return {std::move(source), kName, hopper::kThreads, hopper::kSharedBytes, prelude};
 }
 
@@ -188,18 +232,19 @@ void addHopperMatmul(LaunchList& list, const HopperMatmul& matmul) {
   launchHopper(list, hopperKernel(matmul.variant), matmul, productOf(list.gpu(), matmul), {});
 }
 
-void addHopperMatmul(LaunchList& list, const HopperMatmul& matmul, const plan::Plan& plan, const Epilogue& epilogue,
+void addHopperMatmul(LaunchList& list, const HopperMatmul& matmul, const plan::Plan& plan, const Chain& chain,
                      const exec::Frame& frame, std::byte* arena) {
-  const plan::CudaLaunch& launch = epilogue.code->launch;
+  if (chain.epilogue == nullptr) return addHopperMatmul(list, matmul);
+  const plan::CudaLaunch& launch = chain.code->launch;
   hopper::Product product = productOf(list.gpu(), matmul);
   product.n /= static_cast<int>(plan::kEpilogueTileColumns / launch.columnsPerBlock);
-  if (!epilogue.keepsProduct) product.c = nullptr;
-  const int64_t teams = ceilDiv(matmul.m, hopper::kTileRows);
+  if (chain.matmul->flag("temporary")) product.c = nullptr;
+  const int64_t teams = ceilDiv(matmul.m, hopper::kTileRows) * hopper::kFinishingWarps;
   std::byte* records = list.scratch(teams * ceilDiv(product.n, launch.columnsPerBlock) * launch.recordBytes);
   product.records = reinterpret_cast<char*>(records);
   const std::vector<int64_t> words =
-      argumentsOf(*epilogue.kernel, launch, frame, arena, {.records = records, .teams = teams});
-  const KernelCode code = hopperKernel(matmul.variant, epilogue.code, plan.cudaPrelude);
+      argumentsOf(*chain.epilogue, launch, frame, arena, {.records = records, .teams = teams});
+  const KernelCode code = hopperKernel(matmul.variant, chain.code, plan.cudaPrelude);
   launchHopper(list, code, matmul, product, words);
   addFinish(list, code, launch, product.n, words);
 }

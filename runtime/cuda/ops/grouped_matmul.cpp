@@ -17,23 +17,21 @@ class GroupedMatmulPlanner final : public LibraryOp {
     return asWork(queue.kernels().collect([&](LaunchList& list) { addHopperMatmul(list, *matmul); }));
   }
 
-  Work prepareWithEpilogue(const plan::Call& call, const plan::Kernel& next, const exec::Frame& frame, std::byte* arena,
-                           Queue& queue, bool /*tune*/) override {
-    const std::optional<HopperMatmul> matmul = forHopper(call, frame, arena, queue);
-    const std::optional<Epilogue> epilogue = Epilogue::of(plan_, call, next, frame);
-    if (!matmul || !epilogue || (kernels_ != MatmulKernels::Own && matmul->k < kMinTermsForEpilogue)) return {};
+  Work prepareChain(Operations operations, const exec::Frame& frame, std::byte* arena, Queue& queue,
+                    bool /*tune*/) override {
+    const std::optional<Chain> chain = Chain::of(plan_, operations, frame);
+    const std::optional<HopperMatmul> matmul = chain ? forHopper(*chain->matmul, frame, arena, queue) : std::nullopt;
+    if (!matmul || (kernels_ != MatmulKernels::Own && matmul->k < kMinTermsForEpilogue)) return {};
     return asWork(queue.kernels().collect(
-        [&](LaunchList& list) { addHopperMatmul(list, *matmul, plan_, *epilogue, frame, arena); }));
+        [&](LaunchList& list) { addHopperMatmul(list, *matmul, plan_, *chain, frame, arena); }));
   }
 
  private:
   std::optional<HopperMatmul> forHopper(const plan::Call& call, const exec::Frame& frame, std::byte* arena,
                                         Queue& queue) const {
     const std::optional<HopperMatmul> matmul = HopperMatmul::ofGrouped(call, frame, arena);
-    if (!matmul || !queue.kernels().gpu().isHopper()) return std::nullopt;
-    return prefersHopper(kernels_, 2.0 * static_cast<double>(matmul->m * matmul->n) * static_cast<double>(matmul->k))
-               ? matmul
-               : std::nullopt;
+    const bool takes = matmul && queue.kernels().gpu().isHopper() && prefersHopper(kernels_, matmul->flops());
+    return takes ? matmul : std::nullopt;
   }
 
   const plan::Plan& plan_;

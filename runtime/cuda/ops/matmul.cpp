@@ -1,6 +1,9 @@
-// Turns matmuls into work for cuBLASLt or for Plait's own kernels, which may take the next instruction as an epilogue.
+// Turns matmuls into work for cuBLASLt or for Plait's own kernels, which may take several instructions at once.
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <map>
+#include <utility>
 
 #include "runtime/cuda/gpu_context.h"
 #include "runtime/cuda/kernels/disk_cache.h"
@@ -14,11 +17,10 @@
 namespace plait::cuda {
 namespace {
 
-/// For shapes that are not timed: its tiles keep most of the GPU busy, and their products last long enough to hide it.
-bool likelyRepaysEpilogue(const GemmShape& shape) {
+/// For shapes that are not timed: its tiles keep most of the GPU busy, and their products can hide an epilogue.
+bool likelyRepaysFusing(const HopperMatmul& matmul, int multiprocessors) {
   constexpr double kMinUtilization = 0.8;
-  const std::optional<HopperMatmul> matmul = HopperMatmul::of(shape, {});
-  return matmul && matmul->k >= kMinTermsForEpilogue && matmul->utilization(shape.multiprocessors) >= kMinUtilization;
+  return matmul.k >= kMinTermsForEpilogue && matmul.utilization(multiprocessors) >= kMinUtilization;
 }
 
 class MatmulPlanner final : public LibraryOp {
@@ -29,8 +31,8 @@ class MatmulPlanner final : public LibraryOp {
   /// With `tune`, a shape that the disk cache does not know has its candidates timed. A shape keeps its first kernel,
   /// so devices that compute the same thing get the same bits.
   Work prepare(const plan::Call& call, const exec::Frame& frame, std::byte* arena, Queue& queue, bool tune) override;
-  Work prepareWithEpilogue(const plan::Call& call, const plan::Kernel& next, const exec::Frame& frame, std::byte* arena,
-                           Queue& queue, bool tune) override;
+  Work prepareChain(Operations operations, const exec::Frame& frame, std::byte* arena, Queue& queue,
+                    bool tune) override;
 
  private:
   struct Choice {
@@ -40,11 +42,10 @@ class MatmulPlanner final : public LibraryOp {
 
   const std::shared_ptr<Choice>& choose(const GemmShape& shape, Queue& queue, bool tune);
   bool mayUseHopper(const GemmShape& shape, Queue& queue) const;
-  /// Empty if the Hopper matmul cannot do both.
-  Work fuse(const plan::Call& call, const plan::Kernel& next, const exec::Frame& frame, std::byte* arena, Queue& queue);
+  /// Empty if the Hopper matmul cannot do them all.
+  Work fuse(Operations operations, const exec::Frame& frame, std::byte* arena, Queue& queue);
   /// Nothing if there is no room to time it.
-  std::optional<bool> fusingIsFaster(const plan::Call& call, const plan::Kernel& next, const exec::Frame& frame,
-                                     Queue& queue);
+  std::optional<bool> fusingIsFaster(Operations operations, const exec::Frame& frame, Queue& queue);
   Work prepareGemm(const Gemm& whole, std::byte* arena, Queue& queue, bool tune);
   Work prepareEmptySum(Gemm gemm, std::byte* arena, Queue& queue);
 
@@ -53,64 +54,66 @@ class MatmulPlanner final : public LibraryOp {
   std::string cacheKey_;
   CublasHandle handle_;
   std::map<GemmShape, std::shared_ptr<Choice>> choices_;
-  /// For the shapes that were timed, by epilogue.
-  std::map<std::pair<GemmShape, const plan::CudaKernel*>, bool> fuses_;
+  std::map<std::string, bool> fuses_;  ///< For the chains that were timed.
 };
 
 bool MatmulPlanner::mayUseHopper(const GemmShape& shape, Queue& queue) const {
   return prefersHopper(kernels_, shape.flops()) && queue.kernels().gpu().isHopper() && HopperMatmul::of(shape, {});
 }
 
-Work MatmulPlanner::fuse(const plan::Call& call, const plan::Kernel& next, const exec::Frame& frame, std::byte* arena,
-                         Queue& queue) {
-  const auto op = plan::Matmul::of(call);
-  const Gemm gemm = bindGemm(op, frame, plan_.precision, queue.multiprocessors());
-  const std::optional<Epilogue> epilogue = Epilogue::of(plan_, call, next, frame);
-  const auto matmul = HopperMatmul::of(gemm.shape, {arena + gemm.a, arena + gemm.b, arena + gemm.c, arena + gemm.bias});
-  // A single column counts as dense either way, and `bindGemm` may then have taken it for a row.
-  if (!epilogue || !matmul || matmul->n != frame[op.n] || matmul->n == 1) return {};
-  return asWork(queue.kernels().collect(
-      [&](LaunchList& list) { addHopperMatmul(list, *matmul, plan_, *epilogue, frame, arena); }));
+Work MatmulPlanner::fuse(Operations operations, const exec::Frame& frame, std::byte* arena, Queue& queue) {
+  const std::optional<Chain> chain = Chain::of(plan_, operations, frame);
+  const std::optional<HopperMatmul> matmul = chain ? HopperMatmul::of(*chain, frame, arena) : std::nullopt;
+  if (!matmul) return {};
+  return asWork(
+      queue.kernels().collect([&](LaunchList& list) { addHopperMatmul(list, *matmul, plan_, *chain, frame, arena); }));
 }
 
-std::optional<bool> MatmulPlanner::fusingIsFaster(const plan::Call& call, const plan::Kernel& next,
-                                                  const exec::Frame& frame, Queue& queue) {
-  std::array<plan::Operation, 2> moved{call, next};
-  const DeviceMemory arena = moveToStandIn(plan_, moved, frame, queue);
+std::optional<bool> MatmulPlanner::fusingIsFaster(Operations operations, const exec::Frame& frame, Queue& queue) {
+  std::vector<plan::Operation> copies;
+  for (const plan::Operation* operation : operations) copies.push_back(*operation);
+  const DeviceMemory arena = moveToStandIn(plan_, copies, frame, queue);
   if (!arena) return std::nullopt;
-  const auto& matmul = std::get<plan::Call>(moved[0]);
-  const Work first = prepare(matmul, frame, arena.get(), queue, true);
-  const Launches second = queue.kernels().prepare(moved[1], frame, arena.get());
-  const Work apart = [&](cudaStream_t stream, bool overlap) {
-    first(stream, overlap);
-    second.enqueue(stream);
+  std::vector<const plan::Operation*> moved;
+  std::vector<Work> apart;
+  for (const plan::Operation& operation : copies) {
+    const auto* call = std::get_if<plan::Call>(moved.emplace_back(&operation));
+    apart.push_back(call != nullptr ? prepare(*call, frame, arena.get(), queue, true)
+                                    : asWork(queue.kernels().prepare(operation, frame, arena.get())));
+  }
+  const Work inTurn = [&](cudaStream_t stream, bool overlap) {
+    for (const Work& work : apart) work(stream, std::exchange(overlap, true));
   };
-  const Work fused = fuse(matmul, std::get<plan::Kernel>(moved[1]), frame, arena.get(), queue);
+  const Work fused = fuse(moved, frame, arena.get(), queue);
   if (!fused) return false;
-  const std::vector<double> seconds = race(std::array{apart, fused}, queue);
+  const std::vector<double> seconds = race(std::array{inTurn, fused}, queue);
   return seconds[1] < seconds[0];
 }
 
-Work MatmulPlanner::prepareWithEpilogue(const plan::Call& call, const plan::Kernel& next, const exec::Frame& frame,
-                                        std::byte* arena, Queue& queue, bool tune) {
-  const GemmShape shape = bindGemm(plan::Matmul::of(call), frame, plan_.precision, queue.multiprocessors()).shape;
-  const std::optional<Epilogue> epilogue = Epilogue::of(plan_, call, next, frame);
-  if (!epilogue || !mayUseHopper(shape, queue)) return {};
-  if (kernels_ == MatmulKernels::Own) return fuse(call, next, frame, arena, queue);
+Work MatmulPlanner::prepareChain(Operations operations, const exec::Frame& frame, std::byte* arena, Queue& queue,
+                                 bool tune) {
+  if (!queue.kernels().gpu().isHopper()) return {};
+  const std::optional<Chain> chain = Chain::of(plan_, operations, frame);
+  const std::optional<HopperMatmul> matmul = chain ? HopperMatmul::of(*chain, frame, arena) : std::nullopt;
+  if (!matmul || !prefersHopper(kernels_, matmul->flops())) return {};
+  if (kernels_ == MatmulKernels::Own) return fuse(operations, frame, arena, queue);
 
-  const auto pair = std::pair(shape, epilogue->code);
-  if (tune && !fuses_.contains(pair)) {
+  std::string key =
+      bindGemm(plan::Matmul::of(*chain->matmul), frame, plan_.precision, queue.multiprocessors()).shape.key();
+  for (const HopperMatmul::Addend& addend : matmul->addends) key += fmt::format(" after {} by {}", addend.n, addend.k);
+  if (chain->code != nullptr) key += " with " + chain->code->source;
+  if (tune && !fuses_.contains(key)) {
     const DiskCache cache;
-    const std::string key = cacheKey_ + ": " + shape.key() + " with " + epilogue->code->source;
-    if (const std::optional<std::string> stored = cache.read(key)) {
-      fuses_[pair] = *stored == "fused";
-    } else if (const std::optional<bool> faster = fusingIsFaster(call, next, frame, queue)) {
-      cache.write(key, (fuses_[pair] = *faster) ? "fused" : "apart");
+    if (const std::optional<std::string> stored = cache.read(cacheKey_ + key)) {
+      fuses_[key] = *stored == "fused";
+    } else if (const std::optional<bool> faster = fusingIsFaster(operations, frame, queue)) {
+      fuses_[key] = *faster;
+      cache.write(cacheKey_ + key, *faster ? "fused" : "apart");
     }
   }
-  const auto timed = fuses_.find(pair);
-  const bool fuses = timed != fuses_.end() ? timed->second : likelyRepaysEpilogue(shape);
-  return fuses ? fuse(call, next, frame, arena, queue) : Work();
+  const auto timed = fuses_.find(key);
+  const bool fuses = timed != fuses_.end() ? timed->second : likelyRepaysFusing(*matmul, queue.multiprocessors());
+  return fuses ? fuse(operations, frame, arena, queue) : Work();
 }
 
 const std::shared_ptr<MatmulPlanner::Choice>& MatmulPlanner::choose(const GemmShape& shape, Queue& queue, bool tune) {

@@ -98,7 +98,7 @@ inline std::vector<OpSchema> matmul() {
                   {"b", Narrow, Layout::Strided, {"batch", "k", "n"}},
                   {.name = "bias", .type = Accumulator, .axes = {"n"}, .optional = true}},
        .results = {{"c", Accumulator, Layout::Strided, {"batch", "m", "n"}}},
-       .attributes = {{"relu"}, {"epilogue"}, {"temporary"}, {"epilogue_kernel"}},
+       .attributes = {{"relu"}, {"epilogue"}, {"temporary"}, {"epilogue_kernel"}, {"addend"}},
        .accumulates = true,
        .check = [](const Call& call) { Matmul::of(call).check(); },
        .checkSizes = [](const Call& call, const ExtentValues& values) { Matmul::of(call).checkSizes(values); },

@@ -47,20 +47,20 @@ plan::View columnsOf(Rig& rig, const plan::Matmul& matmul, int64_t first = 0) {
   return view;
 }
 
-/// For each matmul that announces an epilogue, whether the GPU may run the two as one.
+/// For each chain that the plan announces, whether the GPU may run it as one launch.
 std::vector<bool> fusable(const Rig& rig) {
   plan::Plan plan = rig.plan;
   codegen::generateCudaKernels(plan);
   const exec::Binding binding = exec::bind(plan, plan.entries[0], rig.sizes, std::vector{0});
   std::vector<bool> answers;
-  for (const plan::Call* previous = nullptr; const exec::Command& command : binding.commands) {
+  std::vector<const plan::Operation*> operations;
+  for (const exec::Command& command : binding.commands) {
     const auto* compute = std::get_if<exec::Compute>(&command.work);
-    if (compute == nullptr) continue;
-    if (previous != nullptr && previous->flag("epilogue")) {
-      const auto& kernel = std::get<plan::Kernel>(*compute->operation);
-      answers.push_back(cuda::Epilogue::of(plan, *previous, kernel, compute->frame).has_value());
-    }
-    previous = std::get_if<plan::Call>(compute->operation);
+    if (compute == nullptr || cuda::announcesNext(*operations.emplace_back(compute->operation))) continue;
+    const std::optional<cuda::Chain> chain = cuda::Chain::of(plan, operations, compute->frame);
+    alignas(16) std::byte arena{};  // Only its address is used.
+    answers.push_back(chain && cuda::HopperMatmul::of(*chain, compute->frame, &arena));
+    operations.clear();
   }
   return answers;
 }
@@ -126,6 +126,32 @@ TEST_P(BackendTest, MatmulEpilogues) {
   }
   check(rig);
   EXPECT_EQ(fusable(rig), std::vector(3, true));
+}
+
+TEST_P(BackendTest, MatmulAddends) {
+  Rig rig;
+  for (const bool turnedB : {false, true}) {
+    plan::Matmul sum = matmulOf(rig, {131, 2 * 264, 70}, false, turnedB);
+    sum.accumulate = Accumulate::Always;
+    for (int64_t first = 0; const auto& [n, k] : {std::pair{264, 3}, {8, 64}, {256, 17}}) {
+      plan::Matmul thin = matmulOf(rig, {131, n, k}, false, turnedB);
+      thin.c = sum.c;
+      thin.c.address.offset = rig.constant(std::exchange(first, first + n));
+      plan::Call call = thin.call();
+      call.attributes.push_back({"addend", int64_t{1}});
+      rig.add(call);
+    }
+    if (turnedB) {
+      rig.add(sum.call());
+      continue;
+    }
+    addWithEpilogue(rig, sum, false);
+    KernelBuilder k(rig, "two halves", {{131, 264}});
+    k.store(k(Opcode::Add, k.load(columnsOf(rig, sum)), k.load(columnsOf(rig, sum, 264))));
+    k.add();
+  }
+  check(rig);
+  EXPECT_EQ(fusable(rig), std::vector(2, true));
 }
 
 TEST(Epilogues, MustNotChangeWhatTheTwoInstructionsDo) {

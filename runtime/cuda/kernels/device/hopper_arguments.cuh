@@ -10,7 +10,9 @@ constexpr int kBox = 64;
 /// The blocks of a cluster work on neighbouring tiles. Each fetches half of the operand that they share, for both.
 constexpr int kCluster = 2;
 constexpr int kThreads = 384;
+constexpr int kFinishingWarps = 3;
 constexpr int kMaxGroups = 512;
+constexpr int kMaxAddends = 3;
 constexpr int kSharedBytes = 227 << 10;
 
 /// Groups are runs of consecutive rows, whose ends are on the device. A group's rows need not fill two tiles, so under
@@ -26,16 +28,24 @@ struct alignas(64) TensorMap {
   unsigned long long words[16];
 };
 
+/// A product of at most `kBox` terms that is added to some of the columns.
+struct Addend {
+  TensorMap a, b;
+  int column, columnEnd, k;
+};
+
 struct Product {
   TensorMap a, b, cBoxes;
   char* c;  ///< Null if only the epilogue needs the product.
   const unsigned short* bias;
   const long long* groupEnds;
-  char* records;  ///< For each tile, its part of the epilogue's column sums.
+  char* records;  ///< For each tile and finishing warp, its part of the epilogue's column sums.
   long long cPitchBytes, cGroupBytes;
   int m, k, groups;
   int n;  ///< Of one slice, if the epilogue reads two.
   int relu, accumulate;
+  int addendCount;
+  Addend addends[kMaxAddends];
 };
 
 }  // namespace plait::cuda::hopper

@@ -98,7 +98,7 @@ class EpilogueThread {
   static constexpr int kRowsAtOnce = kFinishingThreads / kLanes;
   /// With one warp for each scheduler, only loads that start a whole batch ahead hide the memory's latency.
   static constexpr int kRowBytes = 2 * sizeof(Fetched) + 16 * kSlices;
-  static constexpr int kBatch = kRowBytes <= 80 ? 4 : kRowBytes <= 160 ? 2 : 1;
+  static constexpr int kBatch = kRowBytes <= 48 ? 6 : kRowBytes <= 80 ? 4 : kRowBytes <= 160 ? 2 : 1;
 
   /// The thread has every `kRowsAtOnce`th of these rows.
   struct Share {
@@ -147,28 +147,23 @@ class EpilogueThread {
     for (int index = 0; index < Epilogue::kColumnSums; ++index) record(tile, half, index, sums[index][0]);
   }
 
-  /// Adds up what the threads have summed over their rows, and leaves it in the tile's record.
+  /// Adds up what the warp's threads have summed over their rows, and leaves it in the warp's record of the tile.
   DEVICE void record(const Tile<V>& tile, int half, int index, const float (&sums)[8]) const {
-    constexpr int kColumns = 8 * kLanes;
+    Words totals[2];
 #pragma unroll
     for (int e = 0; e < 8; ++e) {
       float sum = sums[e];
 #pragma unroll
       for (int other = kLanes; other < 32; other *= 2) sum += __shfl_xor_sync(~0u, sum, other);
-      if (thread_ % 32 < kLanes)
-        writeSharedWord(memory_.word(thread_ / 32 * kColumns + thread_ % 32 * 8 + e), __float_as_uint(sum));
+      totals[e / 4].at[e % 4] = __float_as_uint(sum);
     }
-    syncSomeThreads<2, kFinishingThreads>();
-    const long long number = (long long)(tile.row / kTileRows) * ceilDiv(p_.n, V::kColumns) + tile.column / V::kColumns;
-    float* totals = reinterpret_cast<float*>(p_.records) + (number * Epilogue::kColumnSums + index) * V::kColumns;
-    for (int column = thread_; tile.rows() > 0 && column < kColumns; column += kFinishingThreads) {
-      float total = 0;
-#pragma unroll
-      for (int warp = 0; warp < kFinishingWarps; ++warp)
-        total += __uint_as_float(readSharedWord(memory_.word(warp * kColumns + column)));
-      totals[half * kColumns + column] = total;
-    }
-    syncSomeThreads<2, kFinishingThreads>();
+    if (tile.rows() <= 0 || thread_ % 32 >= kLanes) return;
+    const long long team = tile.row / kTileRows * kFinishingWarps + thread_ / 32;
+    const long long number = team * ceilDiv(p_.n, V::kColumns) + tile.column / V::kColumns;
+    float* own = reinterpret_cast<float*>(p_.records) + (number * Epilogue::kColumnSums + index) * V::kColumns +
+                 8 * (half * kLanes + thread_ % 32);
+    writeGlobal(own, totals[0]);
+    writeGlobal(own + 4, totals[1]);
   }
 
   const Product& p_;

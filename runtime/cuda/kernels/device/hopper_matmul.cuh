@@ -42,7 +42,7 @@ DEVICE void matmul(const Parameters<V>& parameters) {
   awaitPreviousKernel();
   if constexpr (V::kGrouping != Grouping::None) {
     for (int group = threadIdx.x; group <= p.groups; group += kThreads)
-      writeSharedWord(memory.word(group), group == 0 ? 0 : p.groupEnds[group - 1]);
+      writeSharedWord(memory.offset(group), group == 0 ? 0 : p.groupEnds[group - 1]);
   }
   __syncthreads();
 

@@ -14,23 +14,28 @@ DEVICE void fetchOperands(const Product& p, const Memory<V>& memory) {
   Ring<V> ring;
   Tiles<V> tiles;
   for (Tile<V> tile; tiles.next(p, memory, tile);) {
-#pragma unroll 1
-    for (int step = 0, k = tile.k; step < tile.steps(); ++step, k += kBox, ring.advance()) {
+    const auto fetchStage = [&](const TensorMap& a, const TensorMap& b, int k, int firstColumnOfB) {
       const Barrier full = memory.stageFull(ring.stage);
       memory.stageFree(ring.stage).wait(ring.lap ^ 1);
       full.arriveExpecting(kStageBytes);
 #pragma unroll
       for (int own = 0; own < kOwnOfB; ++own) {
-        const int box = own + (kSharedB ? rank * kOwnOfB : 0), column = tile.columnInProduct(box * kBox, p);
-        fetchBox<kSharedB>(memory.box(ring.stage, kBoxesOfA + box), p.b, V::kTurnedB ? column : k,
+        const int box = own + (kSharedB ? rank * kOwnOfB : 0);
+        const int column = tile.columnInProduct(box * kBox, p) - firstColumnOfB;
+        fetchBox<kSharedB>(memory.box(ring.stage, kBoxesOfA + box), b, V::kTurnedB ? column : k,
                            V::kTurnedB ? k : column, V::kGrouping == Grouping::Rows ? tile.group : 0, full);
       }
 #pragma unroll
       for (int own = 0; own < kOwnOfA; ++own) {
         const int box = own + (kSharedA ? rank * kOwnOfA : 0), row = tile.row + box * kBox;
-        fetchBox<kSharedA>(memory.box(ring.stage, box), p.a, V::kTurnedA ? row : k, V::kTurnedA ? k : row, 0, full);
+        fetchBox<kSharedA>(memory.box(ring.stage, box), a, V::kTurnedA ? row : k, V::kTurnedA ? k : row, 0, full);
       }
-    }
+      ring.advance();
+    };
+#pragma unroll 1
+    for (int step = 0; step < tile.steps(); ++step) fetchStage(p.a, p.b, tile.k + step * kBox, 0);
+    // Columns outside an addend's arrive as zeros.
+    tile.forEachAddend(p, [&](const Addend& addend) { fetchStage(addend.a, addend.b, 0, addend.column); });
   }
   // The block must last until its neighbour has arrived at its barriers for the last time.
   for (int stage = 0; stage < V::kStages; ++stage, ring.advance()) memory.stageFree(ring.stage).wait(ring.lap ^ 1);
@@ -135,6 +140,11 @@ DEVICE void multiply(const Product& p, const Memory<V>& memory) {
     halfWaits = false;
   };
   Ring<V> ring;
+  // Of the current stage's terms from 16 i on.
+  const auto startProducts = [&](int i, bool add) {
+    startProduct<V::kTurnedA, V::kTurnedB>(sums, describeBoxes(memory.box(ring.stage, warpgroup)) + i * kNextOfA,
+                                           describeBoxes(memory.box(ring.stage, kBoxesOfA)) + i * kNextOfB, add);
+  };
   Tiles<V> tiles;
   for (Tile<V> tile; tiles.next(p, memory, tile);) {
     const int steps = tile.steps();
@@ -145,17 +155,27 @@ DEVICE void multiply(const Product& p, const Memory<V>& memory) {
       if constexpr (V::kGrouping == Grouping::Sum) {
         if (const int left = tile.kEnd - tile.k - step * kBox; left < kBox) clearRowsFrom(left, memory, ring.stage);
       }
-      const auto a = describeBoxes(memory.box(ring.stage, warpgroup));
-      const auto b = describeBoxes(memory.box(ring.stage, kBoxesOfA));
       openProducts();
 #pragma unroll
-      for (int i = 0; i < kBox / 16; ++i)
-        startProduct<V::kTurnedA, V::kTurnedB>(sums, a + i * kNextOfA, b + i * kNextOfB, step > 0 || i > 0);
+      for (int i = 0; i < kBox / 16; ++i) startProducts(i, step > 0 || i > 0);
       closeProducts();
       awaitAllButLastBatch();
       if (step > 0) release(previous);
       if (halfWaits && (step + 1 == steps || __all_sync(~0u, memory.stagingFree().hasEnded(0)))) stageHalf(1);
     }
+    tile.forEachAddend(p, [&](const Addend& addend) {
+      memory.stageFull(ring.stage).wait(ring.lap);
+#pragma unroll 1
+      for (int i = 0; i < ceilDiv(addend.k, 16); ++i) {
+        openProducts();
+        startProducts(i, true);
+        closeProducts();
+        awaitAllButLastBatch();
+      }
+      release(previous);
+      previous = ring.stage;
+      ring.advance();
+    });
     const Bias<V> bias(p, tile);
     const auto pack = [&](int which) {
       (V::kBias && p.relu) ? half.template pack<true>(sums, which, bias) : half.template pack<false>(sums, which, bias);

@@ -13,15 +13,15 @@ constexpr int kStageBytes = (kBoxesOfA + kBoxesOfB) * kBoxBytes;
 /// A tile's result is staged in two halves, one after the other, which leaves more room for operands.
 constexpr int kHalfColumns = kTileColumns / 2;
 constexpr int kMultiplyingWarps = 8;
-constexpr int kFinishingWarps = 3;
 
-template <bool turnedA, bool turnedB, bool floats, bool bias, Grouping grouping, class TheEpilogue>
+template <bool turnedA, bool turnedB, bool floats, bool bias, Grouping grouping, bool addends, class TheEpilogue>
 struct Variant {
   using Epilogue = TheEpilogue;
   static constexpr bool kTurnedA = turnedA, kTurnedB = turnedB;  ///< Its dense axis is not the summed one.
   static constexpr bool kFloats = floats;                        ///< The result is f32.
   static constexpr bool kBias = bias;                            ///< There may be a bias, and `relu`.
   static constexpr Grouping kGrouping = grouping;
+  static constexpr bool kAddends = addends;
   static constexpr bool kSideBySide = grouping == Grouping::Rows;
   static constexpr int kResultBytes = floats ? 4 : 2;
   static constexpr int kStages = floats ? 3 : 4;
@@ -33,9 +33,8 @@ template <class V>
 struct Memory {
   static constexpr int kStaging = V::kStages * kStageBytes;
   static constexpr int kBarriers = kStaging + kTileRows * kHalfColumns * V::kResultBytes;
-  /// The groups' offsets, or partial column sums: no kernel has both.
-  static constexpr int kWords = kBarriers + 8 * (2 * V::kStages + 2);
-  static_assert(kWords + 4 * (kMaxGroups + 1) <= kSharedBytes && kFinishingWarps * kHalfColumns <= kMaxGroups);
+  static constexpr int kOffsets = kBarriers + 8 * (2 * V::kStages + 2);
+  static_assert(kOffsets + 4 * (kMaxGroups + 1) <= kSharedBytes);
 
   Shared start = sharedStart();
 
@@ -45,7 +44,7 @@ struct Memory {
   DEVICE Shared staged(int row, int piece) const {
     return start + kStaging + (piece / 8 * kTileRows + row) * kBoxRowBytes + 16 * ((piece ^ row) & 7);
   }
-  DEVICE Shared word(int index) const { return start + kWords + 4 * index; }
+  DEVICE Shared offset(int group) const { return start + kOffsets + 4 * group; }
 
   DEVICE Barrier stageFull(int stage) const { return {start + kBarriers + 8 * stage}; }
   DEVICE Barrier stageFree(int stage) const { return stageFull(V::kStages + stage); }
@@ -84,6 +83,20 @@ struct Tile {
   DEVICE int columnInProduct(int place, const Product& p) const {
     return columnInSlice(place) + place / kBox % V::Epilogue::kSlices * p.n;
   }
+
+  /// Calls `use` for the addends that reach into the tile.
+  template <class Use>
+  DEVICE void forEachAddend(const Product& p, Use use) const {
+#pragma unroll 1
+    for (int index = 0; V::kAddends && index < p.addendCount; ++index) {
+      const Addend& addend = p.addends[index];
+      bool reaches = false;
+#pragma unroll
+      for (int first = column, slice = 0; slice < V::Epilogue::kSlices; ++slice, first += p.n)
+        reaches |= first < addend.columnEnd && first + V::kColumns > addend.column;
+      if (reaches) use(addend);
+    }
+  }
 };
 
 /// The clusters take turns at the tiles. Those run down a band of rows and then move sideways, so that the tiles which
@@ -92,7 +105,7 @@ template <class V>
 class Tiles {
  public:
   DEVICE bool next(const Product& p, const Memory<V>& memory, Tile<V>& tile) {
-    const auto offset = [&](int group) -> int { return readSharedWord(memory.word(group)); };
+    const auto offset = [&](int group) -> int { return readSharedWord(memory.offset(group)); };
     const int across = ceilDiv(p.n, kUnitColumns);
     int first = 0, end = p.m, down;
     for (;; unit_ -= down * across, ++group_) {
