@@ -86,7 +86,7 @@ class Assigner {
       const std::string& name = input.info.name;
       if (input.info.fill || assigned_.contains(name)) continue;
       const std::string message = fmt::format("the data lacks input {} {}", quote(name), input.shapeText());
-      if (sources.empty()) throw InputError("" + message + "; give a file with --data");
+      if (sources.empty()) throw InputError(message + "; give a file with --data");
       const std::string hint = suggestion(name, seen_);
       io::refuse(sources.back().path,
                  fmt::format("{}{}{}", message, seen_.empty() ? "" : "; found " + listSome(seen_, kMaxListed), hint));

@@ -206,12 +206,15 @@ def test_unpacked_rows_with_labels_for_a_model_that_shifts_them(tokenizer):
     }
 
 
-def test_a_folder_of_parquet_and_compressed_lines_gives_several_shards(tokenizer):
+def test_a_folder_of_parquet_and_compressed_lines_gives_several_shards(tokenizer, capsys):
     Path("files").mkdir()
     rows = [{"text": None, "messages": CHAT[1:3]}, {"text": "Ebb", "messages": None}]
     pyarrow.parquet.write_table(pyarrow.Table.from_pylist(rows), "files/a.parquet")
     Path("files/b.jsonl.gz").write_bytes(gzip.compress(b'\xef\xbb\xbf{"text": "Flood"}\r\n\r\n{"text": "Slack"}'))
+    for name in ("README.md", "c.json"):
+        Path("files", name).write_text('{"text": "Neap"}')
     assert prepare(None, "--shard-tokens", 10, file="files") == 0
+    assert "files: warning: not read: 'c.json'\n" in capsys.readouterr().err
     assert [learned for _, learned in documents(tokenizer)] == ["At six.<|end|>", "Ebb</s>", "Flood</s>", "Slack</s>"]
     assert sorted(path.name for path in Path("out").iterdir())[-1] == "shard-00002-of-00003.safetensors"
 

@@ -17,7 +17,7 @@ def folder_of(word: str) -> str:
     import huggingface_hub
 
     try:
-        return huggingface_hub.snapshot_download(
+        folder: str = huggingface_hub.snapshot_download(
             word,
             allow_patterns=["*.json", "*.safetensors", "*.jinja", "*.txt", "*.model"],
             ignore_patterns=["*/*", "consolidated*"],
@@ -25,6 +25,9 @@ def folder_of(word: str) -> str:
     except (OSError, ValueError) as error:
         print(f"error: {word!r} is no folder, and cannot be downloaded: {error}", file=sys.stderr)
         sys.exit(2)
+    if not any(Path(folder).glob("*.safetensors")):
+        print(f"warning: {word!r} has no weights in safetensors, and no others were downloaded", file=sys.stderr)
+    return folder
 
 
 def with_folders(arguments: list[str]) -> list[str]:

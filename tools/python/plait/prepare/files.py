@@ -4,6 +4,7 @@ import codecs
 import io
 import json
 import re
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,6 +17,9 @@ from .errors import BadInput, BadRecord
 
 _CODECS = {".gz": "gzip", ".zst": "zstd", ".bz2": "bz2"}
 _DATA_FILE = re.compile(r"[^.].*\.(parquet|(jsonl|ndjson)(\.gz|\.zst|\.bz2)?|json\.(gz|zst|bz2))")
+# What lies beside a data set and describes it.
+_NOTE_FILE = re.compile(r"[._].*|.*\.(md|py|ya?ml|log)|LICENSE.*|dataset_infos?\.json")
+_MAX_LISTED = 5
 _PARQUET_BATCH_ROWS = 1024
 
 
@@ -52,6 +56,10 @@ def list_files(paths: Sequence[Path]) -> list[Path]:
         splits = {word for file in found for word in re.split("[^a-z]+", file.name.lower())}
         if path.is_dir() and "train" in splits and splits & {"val", "valid", "validation", "eval", "dev", "test"}:
             raise BadInput(f"{path}: the folder has both training and held-out files; name those that are meant")
+        others = sorted(set(path.iterdir()) - set(found)) if path.is_dir() else []
+        if names := [other.name for other in others if not _NOTE_FILE.fullmatch(other.name)]:
+            more = f" and {len(names) - _MAX_LISTED} more" if len(names) > _MAX_LISTED else ""
+            print(f"{path}: warning: not read: {', '.join(map(repr, names[:_MAX_LISTED]))}{more}", file=sys.stderr)
         files += found
     return files
 
