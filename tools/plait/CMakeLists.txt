@@ -5,7 +5,7 @@ plait_library(plait_commands SOURCES
   bench.cpp calibrate.cpp check.cpp checker.cpp command_line.cpp compile.cpp console.cpp difference.cpp
   doctor.cpp evaluation.cpp hub.cpp inspect.cpp opening.cpp plan.cpp progress.cpp random_batch.cpp run.cpp
   failure.cpp self_test_links.cpp self_test_models.cpp skipped_steps.cpp stop_signal.cpp
-  event_file.cpp table.cpp throughput.cpp trace.cpp train.cpp trainer.cpp training_log.cpp
+  event_file.cpp expert_load.cpp table.cpp throughput.cpp trace.cpp train.cpp trainer.cpp training_log.cpp
   DEPENDS plait_json CLI11::CLI11)
 # It runs for a millisecond, and takes three times as long to compile with optimisation.
 set_source_files_properties(command_line.cpp PROPERTIES COMPILE_OPTIONS -O0)

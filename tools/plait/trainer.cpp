@@ -71,7 +71,7 @@ void Trainer::finishOldest() {
   if (!failure_) failure_ = std::move(tooMany);
   if (!call.trace.empty()) outputs_.errors.attempt([&] { collectTrace(call, std::move(result.trace)); });
   if (call.entry + 1 == entries_.size() && progress_.advance(call.step, call.work.rows))
-    progress_.show(losses() + rates().text("  "));
+    progress_.show(losses() + ExpertLoad(result).text() + rates().text("  "));
 }
 
 void Trainer::record(const Call& call, const Result& result) {
@@ -83,13 +83,15 @@ void Trainer::record(const Call& call, const Result& result) {
   }
   const std::string& entry = entries_[call.entry];
   const Rates rates(call.work, peakFlops_);
-  outputs_.errors.attempt([&] { outputs_.log.addStep(call.step, entry, result, call.work, rates); });
+  const ExpertLoad load(result);
+  outputs_.errors.attempt([&] { outputs_.log.addStep(call.step, entry, result, call.work, rates, load); });
   EventFile::Scalars scalars{{"loss", result.loss},
                              {"grad_norm", result.gradNorm},
                              {"lr", result.learningRate},
                              {"seconds", call.work.seconds}};
   if (rates.tokensPerSecond) scalars.emplace_back("tokens_per_second", *rates.tokensPerSecond);
   if (rates.mfu) scalars.emplace_back("mfu", *rates.mfu);
+  std::ranges::copy(load.extremes(), std::back_inserter(scalars));
   outputs_.errors.attempt([&] { outputs_.events.add(call.step, entry, scalars); });
 }
 

@@ -71,12 +71,12 @@ int64_t TrainingLog::keptBytes(std::string_view text, int64_t lastStep) {
 }
 
 void TrainingLog::addStep(int64_t step, const std::string& entry, const Result& result, const Work& work,
-                          const Rates& rates) {
+                          const Rates& rates, const ExpertLoad& load) {
   if (!writes_) return;
   append(fmt::format(
-      R"({}{}, "entry": {}, "loss": {}, "grad_norm": {}, "lr": {}, "rows": {}, "seconds": {:.6g}, "skipped": {}{}}})",
+      R"({}{}, "entry": {}, "loss": {}, "grad_norm": {}, "lr": {}, "rows": {}, "seconds": {:.6g}, "skipped": {}{}{}}})",
       kLineStart, step, json::stringLiteral(entry), jsonNumber(result.loss), jsonNumber(result.gradNorm),
-      jsonNumber(result.learningRate), work.rows, work.seconds, result.skipped, rates.json()));
+      jsonNumber(result.learningRate), work.rows, work.seconds, result.skipped, rates.json(), load.json()));
 }
 
 void TrainingLog::addEvaluation(int64_t step, const std::string& entry, const Metrics& metrics) {

@@ -8,6 +8,7 @@
 
 #include "support/io/descriptor.h"
 #include "tools/plait/evaluation.h"
+#include "tools/plait/expert_load.h"
 #include "tools/plait/throughput.h"
 
 namespace plait::cli {
@@ -22,7 +23,8 @@ class TrainingLog {
   TrainingLog(std::string path, std::optional<int64_t> resumedStep, bool retries, Console& console);
 
   /// These throw RunError for the first line that cannot be written. The file then stays as it was before that line.
-  void addStep(int64_t step, const std::string& entry, const Result& result, const Work& work, const Rates& rates);
+  void addStep(int64_t step, const std::string& entry, const Result& result, const Work& work, const Rates& rates,
+               const ExpertLoad& load);
   void addEvaluation(int64_t step, const std::string& entry, const Metrics& metrics);
   /// Makes the lines durable, so that no checkpoint is ahead of its log.
   void sync() const;
