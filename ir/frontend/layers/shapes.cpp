@@ -125,7 +125,16 @@ Value slice(Context& c) {
   }
   const int64_t step = c.count("step", 1);
   if (step == 1) return c.b.slice(x, axis, start, count);
-  const Value picks = c.b.index(floorDiv(count + step - 1, step)), offsets = c.b.mul(picks, c.b.integer(step));
+  const Extent taken = floorDiv(count + step - 1, step);
+  if (size.asConstant() && size == taken * step) {
+    // One of each run of `step` elements, as in `x[..., 1::2]`, needs no gather.
+    Shape runs = shapeOf(x), result = shapeOf(x);
+    runs[axis] = result[axis] = taken;
+    runs.insert(runs.begin() + axis + 1, step);
+    if (runs.size() <= frontend::kHighestRank)
+      return c.b.reshape(c.b.slice(c.b.reshape(x, runs), axis + 1, start, 1), result);
+  }
+  const Value picks = c.b.index(taken), offsets = c.b.mul(picks, c.b.integer(step));
   return gathered(c.b, x, axis, c.b.add(offsets, c.b.integer(start)));
 }
 

@@ -49,6 +49,8 @@ class Builder:
         self.training = False
         # The entry's layers that change buffers, in the order of the calls.
         self.updates: list[str] = []
+        # Its `expert_load` layers.
+        self.expert_loads: list[str] = []
         # For each batch axis, an input of the current entry that has it, and the same for the other sizes that vary.
         self.batch_inputs: dict[sympy.Expr, Value] = {}
         self.variable_inputs: dict[sympy.Expr, Value] = {}

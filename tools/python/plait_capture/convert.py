@@ -9,6 +9,7 @@ import sympy
 import torch
 from torch.export.graph_signature import InputKind, OutputKind
 from torch.fx import Node
+from torch.utils._sympy.functions import ToFloat
 
 from .builder import Builder
 from .eager import named_tensors
@@ -101,8 +102,10 @@ class Conversion:
     def _report(self, node: Node, reason: str) -> None:
         self.problems.append(f"{source_line(node)}\n    {node.target}: {reason}")
 
-    def _size(self, size: int | torch.SymInt) -> Size:
+    def _size(self, size: int | torch.SymInt | torch.SymFloat) -> Size:
         expression = size if isinstance(size, int) else size.node.expr.subs(self.symbols)
+        if isinstance(size, torch.SymFloat):  # Such as a count of rows that started from 0.0.
+            expression = sympy.nsimplify(sympy.sympify(expression).replace(ToFloat, lambda x: x), rational=True)
         return int(expression) if isinstance(expression, int) or expression.is_Integer else expression
 
     def _shape(self, example: torch.Tensor) -> Shape:
@@ -118,9 +121,11 @@ class Conversion:
 
     def _convert(self, node: Node) -> Any:
         example = node.meta.get("val")
-        if isinstance(example, int | torch.SymInt):
+        if isinstance(example, int | torch.SymInt | torch.SymFloat):
             size = self._size(example)
-            if isinstance(size, int) or size.free_symbols <= {*self.b.batch_inputs, *self.b.variable_inputs}:
+            sizes = {*self.b.batch_inputs, *self.b.variable_inputs}
+            is_whole = isinstance(size, int) or not isinstance(example, torch.SymFloat) or size.is_integer
+            if is_whole and (isinstance(size, int) or size.free_symbols <= sizes):
                 return size
         if not isinstance(example, torch.Tensor | tuple | list):
             raise UnsupportedError("a number that depends on the data or on the batch size")

@@ -271,6 +271,16 @@ def masked_scatter(x: Tensor, mask: Tensor, source: Tensor) -> Tensor:
     return torch.where(mask, source.flatten().index_select(0, positions).view(x.shape), x)
 
 
+@replaces(aten.histc.default)
+def histc(x: Tensor, bins: int = 100, min: float = 0, max: float = 0) -> Tensor:
+    values = x.detach().flatten()
+    low, high = (values.amin(), values.amax()) if min == max else (values.new_full((), end) for end in (min, max))
+    low, high = torch.where(low == high, low - 1, low), torch.where(low == high, high + 1, high)
+    inside = (values >= low) & (values <= high)
+    places = torch.where(inside, (values - low) * bins / (high - low), 0).long().clamp(max=bins - 1)
+    return x.new_zeros(bins).scatter_add(0, places, inside.to(x.dtype))
+
+
 @replaces(aten.embedding_bag.padding_idx)
 def embedding_bag(
     table: Tensor,

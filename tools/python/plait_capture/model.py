@@ -28,6 +28,10 @@ def build_model(module: torch.nn.Module, entries: Sequence[Entry], all_results: 
     return Model(module, entries, all_results, model.b.wanted_plain) if model.b.wanted_plain else model
 
 
+def _layers_of(entry: Json) -> list[str]:
+    return [*entry.get("outputs", []), *([entry["loss"]] if "loss" in entry else []), *entry.get("updates", [])]
+
+
 class Model:
     def __init__(
         self, module: torch.nn.Module, entries: Sequence[Entry], all_results: bool, plain: Collection[int] = ()
@@ -50,7 +54,7 @@ class Model:
 
     def _add_entry(self, entry: Entry) -> None:
         b, name = self.b, entry.name
-        b.training, b.updates = entry.loss is not None, []
+        b.training, b.updates, b.expert_loads = entry.loss is not None, [], []
         b.layers.start_entry()
         inputs = self._declare_inputs(entry.example)
         conversion = Conversion(b, entry.trace.program, inputs, self._updated)
@@ -63,6 +67,7 @@ class Model:
                 self.entries[name] = {"loss": outputs[entry.loss], "outputs": list(outputs.values())}
             elif entry.loss:
                 self.entries[name] = {"loss": self._name_result(name, "loss", values[entry.loss])}
+                self.entries[name] |= {"outputs": list(dict.fromkeys(b.expert_loads))} if b.expert_loads else {}
             else:
                 self.entries[name] = {"outputs": [self._name_result(name, key, x) for key, x in values.items()]}
             self.entries[name] |= {"updates": b.updates} if b.updates else {}
@@ -110,11 +115,7 @@ class Model:
         return name
 
     def _needed_layers(self) -> list[str]:
-        return self.b.layers.needed_for(
-            name
-            for entry in self.entries.values()
-            for name in (entry.get("outputs") or [entry["loss"]]) + entry.get("updates", [])
-        )
+        return self.b.layers.needed_for(name for entry in self.entries.values() for name in _layers_of(entry))
 
     def weights(self) -> Tensors:
         owned = self.b.layers.weights
@@ -143,7 +144,7 @@ class Model:
         layers = self.b.layers
         items = {name: layers.items[name] for name in self._needed_layers()}
         pinned = {name for name in items if layers.weights.get(name)}
-        pinned.update(name for entry in self.entries.values() for name in entry.get("updates", []))
+        pinned.update(name for entry in self.entries.values() for name in _layers_of(entry))
         items, modules = fold_repeats(self.b.module, items, pinned)
         return {
             "plait": 1,

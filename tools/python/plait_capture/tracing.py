@@ -13,6 +13,7 @@ from torch.nn.modules.batchnorm import _BatchNorm
 
 from .decompositions import decompositions
 from .example import Example, Tensors
+from .experts import traceable_experts
 from .gradients import FollowGradients, inlined_checkpoints
 from .hooks import without_hooks
 from .interceptions import Interceptions, symbolic_lengths
@@ -82,7 +83,11 @@ class Trace:
         }
         varying = {name: [0] * (name in example.rows) + list(example.variable[name]) for name in tensors}
         shapes = {name: dict.fromkeys(axes, torch.export.Dim.DYNAMIC) or None for name, axes in varying.items()}
-        with torch.fx.traceback.preserve_node_meta(), without_hooks(example.module) as self.hooks:
+        with (
+            torch.fx.traceback.preserve_node_meta(),
+            without_hooks(example.module) as self.hooks,
+            traceable_experts(example.module),
+        ):
             self._exported = torch.export.export(_Wrapper(self), (tensors,), dynamic_shapes=(shapes,), strict=False)
         names = list(self._exported.call_spec.out_spec.context)
         nodes = self._exported.graph.output_node().args[0][-len(names) :]

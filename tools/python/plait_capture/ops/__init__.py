@@ -1,6 +1,6 @@
 """The conversion of each supported op. Importing a family registers it."""
 
-from . import attention, einsum, elementwise, indexing, losses, norms, reductions, shapes, spatial, weighted
+from . import attention, einsum, elementwise, experts, indexing, losses, norms, reductions, shapes, spatial, weighted
 from .registry import CONVERTERS, Call
 
 __all__ = [
@@ -9,6 +9,7 @@ __all__ = [
     "attention",
     "einsum",
     "elementwise",
+    "experts",
     "indexing",
     "losses",
     "norms",
