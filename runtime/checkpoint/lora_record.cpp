@@ -20,7 +20,7 @@ std::optional<LoraRecord> loraRecordOf(std::span<const plan::State> states) {
   for (const plan::State& state : states) {
     if (state.lora && state.name.ends_with(plan::Lora::kUp)) {
       record.layers[state.name.substr(0, state.name.rfind(plan::Lora::kUp))] = *state.lora;
-    } else if (state.isWeight() && !state.base && !state.lora) {
+    } else if (state.role == plan::State::Role::Parameter && !state.base && !state.lora) {
       record.trained.insert(state.name);
     }
   }

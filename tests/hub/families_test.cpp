@@ -72,11 +72,11 @@ constexpr std::string_view kRouted = R"({
     "after_mlp": {"if": "${routes}", "use": "linear", "name": "gate", "to": "${num_experts}", "bias": false},
     "router": "${router_path if routes else null}",
     "router_path": "model.layers.${layer}.gate",
-    "loss": "total",
+    "task_loss": "lm_loss",
     "more_losses": [
       {"name": "routers", "op": "concat", "in": [{"use": "each_layer", "of": "router"}]},
       {"name": "balance", "op": "mean"},
-      {"name": "total", "op": "add", "in": ["loss", "balance"]}
+      {"name": "loss", "op": "add", "in": ["lm_loss", "balance"]}
     ]
   }
 })";

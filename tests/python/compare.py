@@ -16,6 +16,8 @@ from command import HYBRID, ROOT, Tensors, difference, plait, run, train
 STEPS = 5
 LOGIT_TOLERANCE = 1e-4
 LOSS_TOLERANCE = 1e-3
+# PyTorch's grouped matmul takes only some sizes.
+PLAIN_EXPERTS = {"experts_implementation": "eager"}
 DROPOUTS = (
     "attn_pdrop",
     "embd_pdrop",
@@ -57,7 +59,7 @@ def without_dropout(folder: Path, copy: Path) -> Path:
 def load(folder: Path) -> Any:
     architecture = json.loads((folder / "config.json").read_text())["architectures"][0]
     model, report = getattr(transformers, architecture).from_pretrained(
-        folder, dtype=torch.float32, output_loading_info=True
+        folder, dtype=torch.float32, output_loading_info=True, **PLAIN_EXPERTS
     )
     assert not report["missing_keys"]
     return model.eval()

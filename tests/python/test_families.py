@@ -6,7 +6,7 @@ import pytest
 import torch
 import transformers
 from command import HYBRID, attempt, difference, plait, run
-from compare import LOGIT_TOLERANCE, compare
+from compare import LOGIT_TOLERANCE, PLAIN_EXPERTS, compare
 from safetensors.torch import load_file
 
 LENGTH = 11
@@ -37,6 +37,14 @@ FAMILIES = {
     "bert": SMALL,
     "electra": SMALL | {"embedding_size": 12},
 }
+EXPERTS = {"num_experts_per_tok": 2, "moe_intermediate_size": 12}
+LATENT = {"q_lora_rank": 10, "kv_lora_rank": 6, "qk_rope_head_dim": 4, "qk_nope_head_dim": 8, "v_head_dim": 6}
+GROUPS = {"n_routed_experts": 9, "n_group": 3, "topk_group": 2, "first_k_dense_replace": 1}
+FAMILIES |= {
+    "mixtral": DECODER | {"num_local_experts": 5},
+    "qwen3_moe": DECODER | EXPERTS | {"num_experts": 7},
+    "deepseek_v3": SMALL | EXPERTS | LATENT | GROUPS | {"num_key_value_heads": 4},
+}
 ENCODERS = ("distilbert", "xlm-roberta", "bert", "electra")
 YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 8}
 SLIDING, FULL = "sliding_attention", "full_attention"
@@ -53,10 +61,12 @@ def make_folder(folder, family, head=None, **settings):
     config = FAMILIES[family] | settings | {"model_type": family, "use_cache": False}
     folder.mkdir()
     (folder / "config.json").write_text(json.dumps(config))
-    model = auto.from_config(transformers.AutoConfig.from_pretrained(folder), attn_implementation="eager")
+    model = auto.from_config(
+        transformers.AutoConfig.from_pretrained(folder), attn_implementation="eager", **PLAIN_EXPERTS
+    )
     with torch.no_grad():
         # Biases of 0 and gains of 1 would hide a mix-up.
-        for parameter in model.parameters():
+        for parameter in [*model.parameters(), *(x for name, x in model.named_buffers() if name.endswith("_bias"))]:
             parameter += 0.1 * torch.randn_like(parameter)
     model.save_pretrained(folder)
     (folder / "config.json").write_text(json.dumps(config | {"architectures": [type(model).__name__]}))
@@ -89,6 +99,8 @@ def imported(scratch, family, **settings):
         ("distilbert", "SequenceClassification"),
         ("distilbert", "TokenClassification"),
         ("xlm-roberta", "SequenceClassification"),
+        ("mixtral", "SequenceClassification"),
+        ("deepseek_v3", "TokenClassification"),
     ],
 )
 def test_fine_tuning_and_export(family, head, tmp_path):
@@ -125,6 +137,25 @@ def test_fine_tuning_and_export(family, head, tmp_path):
         ("gpt2", {"scale_attn_weights": False}),
         ("gpt2", {"scale_attn_by_inverse_layer_idx": True}),
         ("distilbert", {"sinusoidal_pos_embds": True, "activation": "relu", "tie_word_embeddings": False}),
+        ("mixtral", {"sliding_window": 3, "num_experts_per_tok": 5, "head_dim": None, "hidden_act": "gelu"}),
+        ("mixtral", {"num_experts": 3, "num_experts_per_tok": 1, "tie_word_embeddings": True, "rope_theta": 30.0}),
+        ("qwen3_moe", {"norm_topk_prob": True, "mlp_only_layers": [1], "attention_bias": True, "sliding_window": 3}),
+        ("qwen3_moe", {"decoder_sparse_step": 2, "use_sliding_window": True, "sliding_window": 3}),
+        (
+            "qwen3_moe",
+            {"num_local_experts": 4, "rope_scaling": YARN, "use_sliding_window": True, "sliding_window": None},
+        ),
+        ("qwen3_moe", {"num_experts": 0}),
+        ("deepseek_v3", {"q_lora_rank": None, "rope_interleave": False, "attention_bias": True, "n_shared_experts": 2}),
+        (
+            "deepseek_v3",
+            {"norm_topk_prob": False, "routed_scaling_factor": 0.7, "rms_norm_eps": 0.1, "n_group": 1, "topk_group": 1},
+        ),
+        ("deepseek_v3", {"rope_scaling": {"type": "yarn", "factor": 4.0, "mscale": 1.5, "mscale_all_dim": 0.7}}),
+        ("deepseek_v3", {"rope_parameters": YARN, "first_k_dense_replace": 0, "attention_bias": True}),
+        ("deepseek_v3", {"rope_parameters": {"rope_type": "linear", "factor": 3.0, "mscale_all_dim": 2.0}}),
+        ("deepseek_v3", {"rope_interleave": None, "norm_topk_prob": None, "n_shared_experts": 0, "topk_group": 1}),
+        ("deepseek_v3", {"first_k_dense_replace": 3}),
     ],
     ids=lambda value: value if isinstance(value, str) else "-".join(value),
 )

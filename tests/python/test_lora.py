@@ -198,7 +198,7 @@ def test_an_export_names_other_base_weights():
     assert attempt("export", FILES[1], "--like", "base", "-o", "merged").returncode == 2
 
 
-def test_only_models_are_looked_up_by_name(monkeypatch):
+def test_only_models_are_looked_up_by_name(monkeypatch, capsys):
     monkeypatch.setattr(huggingface_hub, "snapshot_download", lambda name, **_: f"/cache/{name}")
     Path("local").mkdir()
     for given, expected in {
@@ -208,6 +208,7 @@ def test_only_models_are_looked_up_by_name(monkeypatch):
         "train a/b --like a/b": "train a/b --like a/b",
     }.items():
         assert with_folders(given.split()) == expected.split()
+    assert "'a/b' has no weights in safetensors" in capsys.readouterr().err
 
 
 def test_the_manuals_walk_through(tmp_path):
@@ -224,3 +225,19 @@ def test_the_manuals_walk_through(tmp_path):
         "base"
     )
     walk_through(tmp_path / "base", tmp_path).check()
+
+
+@pytest.mark.parametrize("family", ["mixtral", "deepseek_v3"])
+def test_routers_and_routed_experts_stay_frozen(family):
+    data = make_data(Path("base"), make_folder(Path("base"), family), STEPS * 3, 9)
+    assert (
+        "names no frozen linear layer"
+        in attempt("import", "base", "-o", "m", "--lora", 2, "--lora-targets", "gate").stderr
+    )
+    plait("import", "base", "-o", "m", "--lora", 2)
+    plait("export", FILES[1], "--like", "base", "-o", "first")
+    reference = with_adapter("first")
+    adapted = {name.split(".lora_")[0] for name, x in reference.named_parameters() if x.requires_grad}
+    assert any("shared_experts" in name for name in adapted) == (family == "deepseek_v3")
+    assert not any(".experts" in name or name.endswith(".gate") for name in adapted)
+    assert_trains_like(reference, data, ("--dp", 2, "--ep", 2))

@@ -4,7 +4,8 @@ set_source_files_properties(${CMAKE_CURRENT_BINARY_DIR}/family_files.cpp PROPERT
 
 plait_library(plait_hub
   SOURCES captured.cpp config.cpp describe.cpp export.cpp expression.cpp family.cpp folder.cpp import.cpp
-          lora_export.cpp lora_import.cpp lora_model.cpp low_rank.cpp peft.cpp rotary.cpp scope.cpp settings.cpp shards.cpp weights.cpp ${CMAKE_CURRENT_BINARY_DIR}/family_files.cpp
+          lora_export.cpp lora_import.cpp lora_model.cpp low_rank.cpp parts.cpp peft.cpp rotary.cpp scope.cpp
+          settings.cpp shards.cpp weights.cpp ${CMAKE_CURRENT_BINARY_DIR}/family_files.cpp
   DEPENDS plait_checkpoint_files plait_frontend plait_initializer plait_io)
 target_compile_options(plait_hub PRIVATE -O1)
 # Its loops run over every weight of a model, once for each rank.

@@ -21,8 +21,11 @@ bool isConstant(const io::StoredTensor& tensor) {
   return std::regex_match(tensor.name.substr(tensor.name.rfind('.') + 1), kNames);
 }
 
+/// `transformers` stacks the matrices of a layer's experts as it loads them.
+bool isOfExperts(const io::StoredTensor* tensor) { return ("." + tensor->name).find(".experts.") != std::string::npos; }
+
 bool isWeightOrBias(const io::StoredTensor* tensor) {
-  return tensor->name.ends_with("weight") || tensor->name.ends_with("bias");
+  return isOfExperts(tensor) || tensor->name.ends_with("weight") || tensor->name.ends_with("bias");
 }
 
 /// A folder that was saved from a model without its head lacks the first part of each name.
@@ -31,13 +34,19 @@ const io::StoredTensor* originalOf(const io::StoredTensor& tensor, const io::Ten
   return found != nullptr ? found : like.find(tensor.name.substr(tensor.name.find('.') + 1));
 }
 
-/// The shapes of the weights and biases, in order.
+/// The shapes of the weights and biases, in order, and then the number of the experts' elements.
 std::vector<std::vector<int64_t>> weightShapes(const Tensors& tensors) {
   std::vector<std::vector<int64_t>> shapes;
+  int64_t ofExperts = 0;
   for (const io::StoredTensor* tensor : tensors) {
-    if (isWeightOrBias(tensor)) shapes.push_back(tensor->shape);
+    if (isOfExperts(tensor)) {
+      ofExperts += tensor->elements();
+    } else if (isWeightOrBias(tensor)) {
+      shapes.push_back(tensor->shape);
+    }
   }
   std::ranges::sort(shapes);
+  shapes.push_back({ofExperts});
   return shapes;
 }
 

@@ -86,6 +86,9 @@ Scope scopeOf(const Family& family, const Config& config) {
   });
   scope.define("rope_attributes",
                [&config](Scope& inner) { return ropeAttributes(config, json::Field(inner.get("rotary"))); });
+  scope.define("rope_score_factor", [&config](Scope& inner) {
+    return json::Value{ropeScoreFactor(config, json::Field(inner.get("rotary")))};
+  });
   scope.define("error",
                [&config](Scope& inner) -> json::Value { config.root().fail(json::Field(inner.get("text")).string()); });
   return scope;
@@ -113,6 +116,12 @@ std::vector<std::string> checkSettings(const Family& family, const Config& confi
 }  // namespace
 
 bool Family::ties(const Config& config) const { return isTrue(scopeOf(*this, config).get("tie_word_embeddings")); }
+
+void checkSupported(const Config& config) {
+  Scope scope = scopeOf(familyOf(config), config);
+  scope.set("has_weights", {true});
+  checkSettings(familyOf(config), config, scope);
+}
 
 Description describe(const Family& family, const Config& config, const Request& request) {
   Scope scope = scopeOf(family, config);

@@ -7,6 +7,7 @@
 #include "ir/frontend/hub/family.h"
 #include "ir/frontend/hub/folder.h"
 #include "ir/frontend/hub/lora_export.h"
+#include "ir/frontend/hub/parts.h"
 #include "ir/frontend/hub/shards.h"
 #include "ir/frontend/hub/weights.h"
 #include "ir/frontend/json/parameters.h"
@@ -24,22 +25,14 @@ namespace {
 namespace fs = std::filesystem;
 
 /// Copied if they are there, so that the folder serves a pipeline as the original did.
-constexpr const char* kCompanions[] = {"tokenizer.json",      "tokenizer_config.json",   "tokenizer.model",
-                                       "vocab.json",          "special_tokens_map.json", "vocab.txt",
-                                       "merges.txt",          "generation_config.json",  "added_tokens.json",
-                                       "chat_template.jinja", "preprocessor_config.json"};
+constexpr const char* kCompanions[] = {"tokenizer.json",      "tokenizer_config.json",    "tokenizer.model",
+                                       "vocab.json",          "special_tokens_map.json",  "vocab.txt",
+                                       "merges.txt",          "generation_config.json",   "added_tokens.json",
+                                       "chat_template.jinja", "preprocessor_config.json", "sentencepiece.bpe.model",
+                                       "spiece.model"};
 
 constexpr std::array kTypes = {io::Scalar::F32, io::Scalar::BF16, io::Scalar::F16};
 constexpr std::array kTorchTypeNames = {"float32", "bfloat16", "float16"};
-
-int64_t labelsIn(const io::TensorSet& stored) {
-  for (const char* name : {"classifier.out_proj.weight", "classifier.weight", "score.weight"}) {
-    if (const io::StoredTensor* tensor = stored.find(name); tensor && !tensor->shape.empty()) {
-      return std::max<int64_t>(1, tensor->shape[0]);
-    }
-  }
-  return 1;
-}
 
 struct Match {
   Request request;
@@ -51,7 +44,7 @@ struct Match {
 };
 
 Match tryHead(const Config& config, const io::TensorSet& stored, Head head) {
-  Match match{{head, labelsIn(stored), /*newHead=*/true}, {}, stored.names()};
+  Match match{{head, classesIn(stored).value_or(1), /*newHead=*/true}, {}, stored.names()};
   match.parameters = frontend::listParameters(describe(config, match.request).model);
   for (const plan::State& parameter : match.parameters) {
     if (std::erase(match.extra, parameter.name) == 0) match.missing.push_back(parameter.name);
@@ -111,7 +104,7 @@ void chooseTypes(std::vector<OutgoingTensor>& tensors, const std::string& dtype,
   if (chosen == kTypes.size()) keepTypes(tensors, like);
   for (OutgoingTensor& tensor : tensors) {
     if (chosen < kTypes.size()) tensor.type = kTypes[chosen];
-    if (tensor.holdsIntegers || std::ranges::count(kTypes, tensor.type) == 0) tensor.type = io::Scalar::F32;
+    if (tensor.needsF32 || std::ranges::count(kTypes, tensor.type) == 0) tensor.type = io::Scalar::F32;
   }
 }
 
@@ -143,6 +136,7 @@ struct Export {
   Config config;
   std::vector<OutgoingTensor> tensors;
   std::vector<std::string> warnings;
+  bool captured = false;  ///< Its tensors have the names of `like` already.
 };
 
 Export ofImported(const io::TensorSet& stored, const std::string& checkpoint, const std::string& like) {
@@ -155,6 +149,9 @@ Export ofImported(const io::TensorSet& stored, const std::string& checkpoint, co
   std::vector<OutgoingTensor> tensors;
   for (const io::StoredTensor& tensor : stored.tensors) {
     tensors.push_back(copyOf(tensor, tensor.name, family.storesTransposed(tensor.name)));
+    // A router's bias decides between scores that differ in their last bits.
+    tensors.back().needsF32 |=
+        std::ranges::find(match.parameters, tensor.name, &plan::State::name)->role == plan::State::Role::Buffer;
     // An untied masked-language head has its bias under two names.
     if (constexpr std::string_view kBias = "decoder.bias"; tensor.name.ends_with(kBias)) {
       tensors.push_back(copyOf(tensor, tensor.name.substr(0, tensor.name.size() - kBias.size()) + "bias", false));
@@ -169,7 +166,7 @@ Export ofAnyModel(const io::TensorSet& stored, const std::string& checkpoint, co
   try {
     return ofImported(stored, checkpoint, like);
   } catch (const InputError&) {
-    Export result{Config(like)};
+    Export result{.config = Config(like), .captured = true};
     const bool surelyCaptured = hasCapturedConstants(stored) || !isKnownFamily(result.config);
     if (!surelyCaptured && !checkpoint::holdsCheckpoint(checkpoint)) throw;
     const std::optional<io::TensorSet> original = openWeights(like, result.config, result.warnings);
@@ -206,7 +203,8 @@ Report exportAdapter(OutgoingAdapter adapter, Export model, const std::string& l
 
 Report exportModel(Export model, const std::string& like, const std::string& out, const ExportOptions& options) {
   refuseAdapter(out);
-  auto& [config, tensors, warnings] = model;
+  auto& [config, tensors, warnings, captured] = model;
+  if (!captured) tensors = splitIntoParts(familyOf(config), tensors);
   chooseTypes(tensors, options.dtype, like);
   // A running job may be about to save its first checkpoint there.
   const checkpoint::FolderLock lock(out);

@@ -15,7 +15,8 @@ void readDescription(std::span<const FamilyFile> files, const FamilyFile& file, 
   json::Value document = json::parse(file.text, fmt::format("families/{}.json", file.name));
   const json::Field root(document);
   root.allowKeys({"extends", "model_type", "classes", "causal", "body", "token_embedding", "language_head",
-                  "transposed", "part_of_head", "stored_as", "settings", "unsupported", "warnings", "define"});
+                  "transposed", "part_of_head", "stored_as", "stored_in_parts", "not_linear", "settings", "unsupported",
+                  "warnings", "define"});
   if (const auto base = root.find("extends")) {
     std::vector<std::string> names;
     for (const FamilyFile& other : files) names.emplace_back(other.name);
@@ -31,6 +32,7 @@ void readDescription(std::span<const FamilyFile> files, const FamilyFile& file, 
   read("language_head", family.languageHead, ".weight");
   read("transposed", family.transposed);
   read("part_of_head", family.partOfHead);
+  read("not_linear", family.notLinear);
   if (const auto causal = root.find("causal")) family.causal = causal->boolean();
   if (const auto classes = root.find("classes")) {
     classes->allowKeys({kHeadNames.begin(), kHeadNames.end()});
@@ -41,6 +43,12 @@ void readDescription(std::span<const FamilyFile> files, const FamilyFile& file, 
   }
   if (const auto names = root.find("stored_as")) {
     for (const json::Field& name : names->members()) family.storedAs[name.key()] = name.string();
+  }
+  if (const auto rules = root.find("stored_in_parts")) {
+    for (const json::Field& rule : rules->members()) {
+      std::vector<std::string>& ends = family.storedInParts[rule.key()] = {};
+      for (const json::Field& end : rule.list()) ends.push_back(end.string());
+    }
   }
   family.descriptions.push_back(std::move(document));
 }

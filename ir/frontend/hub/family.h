@@ -34,6 +34,9 @@ struct Family {
   std::string transposed;                       ///< A pattern of the weights that `transformers` stores as [in, out].
   std::string partOfHead;                       ///< A pattern of the parameters in the body that a new head may bring.
   std::map<std::string, std::string> storedAs;  ///< A parameter's other name in files, which counts before its own.
+  std::string notLinear;  ///< A pattern of the weights that are a linear layer's here, and not in `transformers`.
+  /// For the end of a parameter's name, the ends of its parts' names in files. `*` counts along its first axis.
+  std::map<std::string, std::vector<std::string>> storedInParts;
   bool causal = false;
   std::vector<json::Value> descriptions;  ///< Its own, after those that it extends.
 
@@ -54,6 +57,9 @@ std::optional<Head> headOf(const Config& config);
 
 /// Makes `config` that of the class with this head. It keeps its classes' names if it has that head already.
 void setHead(Config& config, const Request& request);
+
+/// Throws InputError for a setting that rules out a model with weights.
+void checkSupported(const Config& config);
 
 struct Description {
   json::Value model;

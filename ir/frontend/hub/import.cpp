@@ -7,6 +7,7 @@
 #include "ir/frontend/hub/family.h"
 #include "ir/frontend/hub/folder.h"
 #include "ir/frontend/hub/lora_import.h"
+#include "ir/frontend/hub/parts.h"
 #include "ir/frontend/hub/weights.h"
 #include "ir/frontend/json/parameters.h"
 #include "plait/hub.h"
@@ -90,29 +91,70 @@ bool isDerivedTable(const std::string& name) {
          name.ends_with(".inv_freq");
 }
 
+/// A folder's tensors, and which of them the import has used.
+class WeightFinder {
+ public:
+  WeightFinder(const io::TensorSet& stored, const Config& config) : stored_(stored), config_(config) {}
+
+  /// Whole, or from its parts. If there is neither, it adds the names that the folder lacks to `lacking`.
+  std::optional<OutgoingTensor> find(const plan::State& parameter, std::vector<std::string>& lacking) {
+    if (auto whole = take(parameter.name, parameter.shape)) return whole;
+    const Parts parts = partsOf(familyOf(config_), parameter.name, parameter.shape);
+    std::vector<OutgoingTensor> found;
+    for (const std::string& name : parts.names) {
+      if (auto part = take(name, parts.shape)) {
+        found.push_back(std::move(*part));
+      } else {
+        lacking.push_back(name);
+      }
+    }
+    if (found.size() < parts.names.size()) return std::nullopt;
+    return joinParts(std::move(found), parameter.name, parameter.shape);
+  }
+
+  std::vector<std::string> unused() const {
+    std::vector<std::string> names = stored_.names();
+    std::erase_if(names, [&](const std::string& name) { return taken_.contains(name) || isDerivedTable(name); });
+    return names;
+  }
+
+ private:
+  std::optional<OutgoingTensor> take(const std::string& name, std::vector<int64_t> shape) {
+    const io::StoredTensor* found = findStored(stored_, name, config_);
+    if (found == nullptr) return std::nullopt;
+    const bool transposed = familyOf(config_).storesTransposed(name);
+    if (transposed) std::ranges::reverse(shape);
+    if (found->shape != shape) {
+      io::refuse(found->file->path(), fmt::format("{} has shape {}, but config.json makes it {}", quote(found->name),
+                                                  shapeText(found->shape), shapeText(shape)));
+    }
+    taken_.insert(found->name);
+    return copyOf(*found, name, transposed);
+  }
+
+  const io::TensorSet& stored_;
+  const Config& config_;
+  std::set<std::string> taken_;
+};
+
 /// Finds each of `parameters` in the folder, or gives it its first values.
 std::vector<OutgoingTensor> gatherWeights(const std::string& folder, const io::TensorSet& stored, const Config& config,
                                           const ImportOptions& options, const std::vector<plan::State>& parameters,
                                           Report& report) {
   const Family& family = familyOf(config);
+  WeightFinder finder(stored, config);
   std::vector<OutgoingTensor> tensors;
-  std::vector<std::string> fresh, missing, unused;
-  std::set<std::string> taken;
+  std::vector<std::string> fresh, missing;
   for (const plan::State& parameter : parameters) {
     const bool inHead = !parameter.name.starts_with(family.body);
-    const io::StoredTensor* found = findStored(stored, parameter.name, config);
-    if (found && !(inHead && options.labels)) {
-      taken.insert(found->name);
-      tensors.push_back(copyOf(*found, parameter.name, family.storesTransposed(parameter.name)));
-      if (tensors.back().shape == parameter.shape) continue;
-      std::vector<int64_t> expected = parameter.shape;
-      if (family.storesTransposed(parameter.name)) std::ranges::reverse(expected);
-      io::refuse(found->file->path(), fmt::format("{} has shape {}, but config.json makes it {}", quote(found->name),
-                                                  shapeText(found->shape), shapeText(expected)));
-    }
     const bool mayBeNew =
         (options.head || options.labels) && (inHead || Pattern(family.partOfHead).covers(parameter.name));
-    (mayBeNew ? fresh : missing).push_back(parameter.name);
+    if (inHead && options.labels) {
+      fresh.push_back(parameter.name);
+    } else if (auto found = finder.find(parameter, mayBeNew ? fresh : missing)) {
+      tensors.push_back(std::move(*found));
+      continue;
+    }
     tensors.push_back({parameter.name, parameter.shape, [&parameter, seed = options.seed](int64_t first, auto out) {
                          exec::initialValues(parameter, seed, first, std::as_writable_bytes(out));
                        }});
@@ -122,9 +164,7 @@ std::vector<OutgoingTensor> gatherWeights(const std::string& folder, const io::T
     io::refuse(folder, fmt::format("the weights lack {}{}", listSome(missing),
                                    missing[0].starts_with(family.body) ? "" : "; --head puts a new head on"));
   }
-  for (const std::string& name : stored.names()) {
-    if (!taken.contains(name) && !isDerivedTable(name)) unused.push_back(name);
-  }
+  const std::vector<std::string> unused = finder.unused();
   const Location place{std::make_shared<const std::string>(folder)};
   if (!unused.empty()) report.warnings.push_back(formatMessage(place, "note", "left out: " + listSome(unused)));
   if (!fresh.empty()) report.warnings.push_back(formatMessage(place, "note", "new, to be trained: " + listSome(fresh)));
@@ -158,6 +198,8 @@ Report importFolder(const std::string& folder, const std::string& out, const Imp
   if (request.head == Head::Token && request.labels < 2)
     throw InputError("token classification needs at least 2 labels");
   Report report{family.className(request.head)};
+  // Before the weights, whose reader would name the types of a quantized model and not the setting.
+  checkSupported(config);
   std::optional<io::TensorSet> stored = openWeights(modelFolder, config, report.warnings);
   lora.takeTrained(stored, config);
   if (stored && request.head == Head::Language && family.ties(config) && hasOwnHead(*stored, config)) {

@@ -7,6 +7,7 @@
 #include "ir/frontend/hub/folder.h"
 #include "ir/frontend/hub/lora_import.h"
 #include "ir/frontend/hub/low_rank.h"
+#include "ir/frontend/hub/parts.h"
 #include "runtime/checkpoint/folder.h"
 #include "support/text.h"
 
@@ -17,26 +18,13 @@ bool hasTensor(const std::vector<OutgoingTensor>& tensors, const std::string& na
   return std::ranges::count(tensors, name, &OutgoingTensor::name) > 0;
 }
 
-bool holdsSameValues(const OutgoingTensor& tensor, const io::StoredTensor& stored) {
-  constexpr int64_t kBlockElements = 1 << 20;
-  if (tensor.shape != stored.shape) return false;
-  std::vector<float> ours, theirs;
-  for (int64_t first = 0; first < stored.elements() && ours == theirs; first += kBlockElements) {
-    ours.resize(std::min(kBlockElements, stored.elements() - first));
-    theirs.resize(ours.size());
-    tensor.read(first, ours);
-    stored.read(first, std::span(theirs));
-  }
-  return ours == theirs;
-}
-
 /// An adapter means something else on other base weights.
 void compareBase(const std::vector<OutgoingTensor>& base, const Config& config, const std::string& like,
                  std::vector<std::string>& warnings) {
   const std::optional<io::TensorSet> original = openWeights(like, config, warnings);
   const auto differs = std::ranges::find_if(base, [&](const OutgoingTensor& tensor) {
     const io::StoredTensor* found = original ? findInFolder(*original, tensor.name, familyOf(config)) : nullptr;
-    return !original || (found != nullptr && !holdsSameValues(tensor, *found));
+    return !original || (found != nullptr && !sameValues(tensor, *found));
   });
   if (differs == base.end()) return;
   warnings.push_back(formatMessage(
@@ -84,7 +72,8 @@ void LoraExport::merge(Config& config, std::vector<OutgoingTensor>& tensors) con
   }
 }
 
-/// For each layer, the shortest end of its path that names no layer without an adapter.
+/// For each layer, the shortest end of its path that names no layer without an adapter. PEFT takes the name of
+/// an expert's matrix in files for that expert, so `tensors` have those names.
 std::set<std::string> LoraExport::targetModules(const std::vector<OutgoingTensor>& tensors) const {
   std::set<std::string> targets;
   for (const auto& [layer, lora] : record_.layers) {
@@ -134,7 +123,7 @@ OutgoingAdapter LoraExport::adapter(const Config& config, const std::vector<Outg
   OutgoingAdapter adapter{.baseFolder = checkpoint::resolved(like),
                           .head = headOf(config).value_or(Head::Language),
                           .causal = family.causal,
-                          .targetModules = targetModules(tensors),
+                          .targetModules = targetModules(splitIntoParts(family, tensors)),
                           .modulesToSave = modulesToSave(config, tensors)};
   std::set<double> dropouts;
   for (const auto& [layer, lora] : record_.layers) {
@@ -154,7 +143,7 @@ OutgoingAdapter LoraExport::adapter(const Config& config, const std::vector<Outg
     const auto holds = [&](const std::string& module) { return tensor.name.starts_with(module + "."); };
     (std::ranges::any_of(adapter.modulesToSave, holds) ? adapter.tensors : base).push_back(tensor);
   }
-  compareBase(base, config, like, warnings);
+  compareBase(splitIntoParts(family, base), config, like, warnings);
   return adapter;
 }
 

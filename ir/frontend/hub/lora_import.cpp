@@ -10,18 +10,21 @@
 #include "runtime/checkpoint/lora_record.h"
 #include "runtime/exec/initializer.h"
 #include "support/io/errors.h"
+#include "support/pattern.h"
 #include "support/text.h"
 
 namespace plait::hub {
 namespace {
 
 /// The linear layers that may get an adapter. One that shares its weight is a module of its own in `transformers` only
-/// where it is the language head.
+/// where it is the language head, and a router is no `nn.Linear` there.
 std::vector<std::string> adaptableLayers(const json::Value& model, const Family& family) {
   std::set<std::string> weights{family.languageHead};
   for (const plan::State& parameter : frontend::listParameters(model)) weights.insert(parameter.name);
   std::vector<std::string> layers = linearLayers(model);
-  std::erase_if(layers, [&](const std::string& layer) { return !weights.contains(layer + ".weight"); });
+  std::erase_if(layers, [&](const std::string& layer) {
+    return !weights.contains(layer + ".weight") || Pattern(family.notLinear).covers(layer + ".weight");
+  });
   return layers;
 }
 
@@ -81,13 +84,9 @@ LoraImport::LoraImport(const std::string& folder, const ImportOptions& options) 
 
 void LoraImport::takeHead(Config& config) const {
   if (!peft_ || !peft_->head) return;
-  for (const char* name : {"classifier.out_proj.weight", "classifier.weight", "score.weight"}) {
-    const io::StoredTensor* classes = peft_->trained.find(name);
-    if (classes == nullptr || classes->shape.empty()) continue;
-    setHead(config, {*peft_->head, classes->shape[0]});
-    return;
-  }
-  io::refuse(peft_->folder, "the adapter's task has classes, and its weights have no classifier");
+  const std::optional<int64_t> classes = classesIn(peft_->trained);
+  if (!classes) io::refuse(peft_->folder, "the adapter's task has classes, and its weights have no classifier");
+  setHead(config, {*peft_->head, *classes});
 }
 
 void LoraImport::takeTrained(std::optional<io::TensorSet>& stored, Config& config) const {
@@ -165,7 +164,7 @@ io::Metadata LoraImport::apply(json::Value& model, const Config& config, Head he
   int64_t count = 0;
   for (const bool hasWeights = !tensors.empty(); const plan::State& state : states) {
     if (state.lora && hasWeights) tensors.push_back(matrix(state));
-    if (!state.base) count += *io::countElements(state.shape);
+    if (!state.base && state.role == plan::State::Role::Parameter) count += *io::countElements(state.shape);
   }
   report.warnings.push_back(
       formatMessage({}, "note",

@@ -38,6 +38,9 @@ RotaryDefaults readDefaults(const json::Field& object) {
   return family;
 }
 
+/// By how much YaRN sharpens the attention of a context that was stretched by `factor`.
+double yarnGain(double factor, double weight) { return 1 + 0.1 * weight * std::log(std::max(factor, 1.0)); }
+
 class Rotary {
  public:
   Rotary(const Config& config, const RotaryDefaults& family) : config_(config), family_(family) {
@@ -58,7 +61,7 @@ class Rotary {
   }
 
   json::Value attributes() {
-    const auto named = find("rope_type") ? find("rope_type") : find("type");
+    const auto named = findType();
     std::string type = named ? named->string() : "default";
     if (family_.yarnMeansLongrope && (type == "yarn" || type == "su")) type = "longrope";
     readRotatedSize(type);
@@ -80,7 +83,15 @@ class Rotary {
     return {std::move(attributes_)};
   }
 
+  double scoreFactor() const {
+    const double weight = nonZero("mscale_all_dim", 0);
+    if (weight == 0 || !findType() || findType()->string() == "default") return 1;
+    return std::pow(yarnGain(positive("factor"), weight), 2);
+  }
+
  private:
+  std::optional<json::Field> findType() const { return find("rope_type") ? find("rope_type") : find("type"); }
+
   std::optional<json::Field> find(std::string_view key) const {
     for (const json::Field& source : sources_) {
       if (auto found = findSetting(source, key)) return found;
@@ -164,9 +175,8 @@ class Rotary {
       const double ramp = (static_cast<double>(i) - first) / (last == first ? 1e-3 : last - first);
       return std::lerp(plain, plain / factor, std::clamp(ramp, 0.0, 1.0));
     });
-    const auto gain = [&](double weight) { return 1 + 0.1 * weight * std::log(std::max(factor, 1.0)); };
     const double above = nonZero("mscale", 0), below = nonZero("mscale_all_dim", 0);
-    addScale(above != 0 && below != 0 ? gain(above) / gain(below) : gain(1));
+    addScale(above != 0 && below != 0 ? yarnGain(factor, above) / yarnGain(factor, below) : yarnGain(factor, 1));
   }
 
   /// Has a divisor for each pair, and another for batches that reach past the first context.
@@ -192,6 +202,10 @@ class Rotary {
 
 json::Value ropeAttributes(const Config& config, const json::Field& family) {
   return Rotary(config, readDefaults(family)).attributes();
+}
+
+double ropeScoreFactor(const Config& config, const json::Field& family) {
+  return Rotary(config, readDefaults(family)).scoreFactor();
 }
 
 }  // namespace plait::hub

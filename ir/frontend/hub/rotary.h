@@ -9,4 +9,7 @@ namespace plait::hub {
 /// InputError.
 json::Value ropeAttributes(const Config& config, const json::Field& family);
 
+/// The factor by which a family with latent attention multiplies its scores, where the frequencies are scaled.
+double ropeScoreFactor(const Config& config, const json::Field& family);
+
 }  // namespace plait::hub

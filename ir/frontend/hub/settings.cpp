@@ -7,7 +7,7 @@
 namespace plait::hub {
 namespace {
 
-enum class Type : uint8_t { Size, Integer, Number, Positive, Probability, Flag, Choice, Any };
+enum class Type : uint8_t { Size, Integer, Integers, Number, Positive, Probability, Flag, Choice, Any };
 
 /// `choices` is a list of strings, or an object that says what each string stands for.
 json::Value readChoice(const json::Field& given, const json::Field& choices) {
@@ -31,8 +31,8 @@ json::Field itemOfLayer(const json::Field& list, Scope& scope) {
 json::Value readSetting(const json::Field& declaration, const Config& config, Scope& scope) {
   const json::Field first = declaration.members().at(0);
   const json::Value typeName{first.key(), first.keyLocation()};
-  const auto type = static_cast<Type>(
-      json::Field(typeName).choice({"size", "integer", "number", "positive", "probability", "flag", "choice", "any"}));
+  const auto type = static_cast<Type>(json::Field(typeName).choice(
+      {"size", "integer", "integers", "number", "positive", "probability", "flag", "choice", "any"}));
   declaration.allowKeys({first.key(), "key", "of", "if_null", "per_layer"});
 
   const std::string key = declaration.find("key") ? declaration.required("key").string() : declaration.key();
@@ -46,6 +46,9 @@ json::Value readSetting(const json::Field& declaration, const Config& config, Sc
   switch (type) {
     case Type::Size: return {field.integer(1, kLargestSetting)};
     case Type::Integer: return {field.integer(-kLargestSetting, kLargestSetting)};
+    case Type::Integers:
+      for (const json::Field& item : field.list()) item.integer();
+      break;
     case Type::Number: return {field.numberAtLeast(0)};
     case Type::Positive: return {field.numberAbove(0)};
     case Type::Probability: return {field.numberBetween(0, 1)};

@@ -42,19 +42,27 @@ OutgoingTensor copyOf(io::StoredTensor stored, std::string name, bool transpose)
   return {.name = std::move(name),
           .shape = stored.shape,
           .read = [stored](int64_t first, std::span<float> out) { stored.read(first, out); },
-          .holdsIntegers = !io::isFloat(stored.type)};
+          .needsF32 = !io::isFloat(stored.type)};
 }
 
-bool sameValues(const io::StoredTensor& first, const io::StoredTensor& second) {
+bool sameValues(const OutgoingTensor& first, const io::StoredTensor& second) {
   if (first.shape != second.shape) return false;
   std::vector<float> left, right;
-  for (int64_t at = 0; at < first.elements() && left == right; at += kPiece) {
-    left.resize(std::min(kPiece, first.elements() - at));
+  for (int64_t at = 0; at < second.elements() && left == right; at += kPiece) {
+    left.resize(std::min(kPiece, second.elements() - at));
     right.resize(left.size());
     first.read(at, std::span(left));
     second.read(at, std::span(right));
   }
   return left == right;
+}
+
+std::optional<int64_t> classesIn(const io::TensorSet& stored) {
+  for (const char* name : {"classifier.out_proj.weight", "classifier.weight", "score.weight"}) {
+    const io::StoredTensor* tensor = stored.find(name);
+    if (tensor != nullptr && !tensor->shape.empty()) return std::max<int64_t>(1, tensor->shape[0]);
+  }
+  return std::nullopt;
 }
 
 std::unique_ptr<io::SafetensorsWriter> stageWeights(const std::string& path, std::span<const OutgoingTensor> tensors,

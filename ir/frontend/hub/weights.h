@@ -3,6 +3,7 @@
 
 #include <functional>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -17,7 +18,7 @@ struct OutgoingTensor {
   /// Gives elements from a row-major index on.
   std::function<void(int64_t, std::span<float>)> read;
   io::Scalar type = io::Scalar::F32;  ///< In which it is written: F32, BF16 or F16.
-  bool holdsIntegers = false;         ///< Fewer bits would change them.
+  bool needsF32 = false;              ///< Fewer bits would change them.
   bool fresh = false;                 ///< The import has drawn it from the seed.
 };
 
@@ -25,7 +26,13 @@ struct OutgoingTensor {
 OutgoingTensor copyOf(io::StoredTensor stored, std::string name, bool transpose);
 
 /// Whether the two are equal as f32, with the same shape.
-bool sameValues(const io::StoredTensor& first, const io::StoredTensor& second);
+bool sameValues(const OutgoingTensor& first, const io::StoredTensor& second);
+inline bool sameValues(const io::StoredTensor& first, const io::StoredTensor& second) {
+  return sameValues(copyOf(first, "", false), second);
+}
+
+/// The number of classes, if `stored` has the classifier of some family.
+std::optional<int64_t> classesIn(const io::TensorSet& stored);
 
 /// Writes a file, a piece at a time, which appears when it is committed. Throws InputError for a number that is too
 /// large for its tensor's type.
