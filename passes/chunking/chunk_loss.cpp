@@ -146,6 +146,10 @@ class ChunkLossPass : public ModulePass<impl::ChunkLossPassBase<ChunkLossPass>, 
         replaced.insert_range(region.matmuls());
         std::move(region).replace(count);
       }
+      if (replaced.empty() && entry.getLearningRate() && declarations.strategy.getLossChunks() > 1) {
+        mlir::emitWarning(entry.getLoc()) << "loss_chunks has no effect: this entry has no rows of logits that only "
+                                             "their loss reads, on the devices of their linear layer";
+      }
       if (replaced.empty()) continue;
       mlir::IRRewriter rewriter(&getContext());
       mlir::DominanceInfo dominance(entry);

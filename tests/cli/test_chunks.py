@@ -64,6 +64,14 @@ def test_shifted_and_capped_logits_are_chunked_too() -> None:
     plait("check", model, "--loss-chunks", 3, "--tp", 3, "--cp", 2)
 
 
+def test_logits_that_are_an_output_stay_whole_with_a_warning() -> None:
+    model = json.loads((EXAMPLES / "gpt/model.json").read_text())
+    model["entries"]["train"]["outputs"] = ["logits"]
+    warned = attempt("inspect", write("model.json", json.dumps(model)), "--loss-chunks", 2)
+    assert "loss_chunks has no effect" in warned.stderr
+    assert "no effect" not in attempt("inspect", *GPT, "--loss-chunks", 2).stderr
+
+
 def test_cheap_recomputation_saves_memory_and_repeats_no_matmul() -> None:
     def kept(*flags: str) -> float:
         deep, shallow = (inspect(*GPT, "--set=batch=512", f"--set=depth={depth}", *flags) for depth in (4, 2))
