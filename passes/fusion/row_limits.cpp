@@ -8,6 +8,10 @@ namespace plait::passes::fusion {
 void stopAtIdleRows(mlir::Block& block) {
   // Of each routing, the latest matmul. The kernels that matter come after one, and so after its offsets are known.
   llvm::StringMap<ir::GroupedMatmulOp> matmuls;
+  // Or they are recomputed, from a routing of an earlier fragment.
+  for (ir::GroupedMatmulOp matmul : block.getOps<ir::GroupedMatmulOp>())
+    if (matmul.getIdleRowsAttr() && matmul.getOffsets().getParentBlock() != &block)
+      matmuls.try_emplace(ir::routingOf(matmul.getOperation())->name, matmul);
   for (mlir::Operation& op : block) {
     if (auto matmul = llvm::dyn_cast<ir::GroupedMatmulOp>(op); matmul && matmul.getIdleRowsAttr())
       matmuls[ir::routingOf(&op)->name] = matmul;
