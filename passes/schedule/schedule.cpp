@@ -68,10 +68,11 @@ void orderLoop(llvm::ArrayRef<Operation*> units, int32_t first, const Pipeline& 
     const auto [time, number, microbatch] = ready.top();
     ready.pop();
     if (auto fragment = llvm::dyn_cast<FragmentOp>(units[number])) {
-      // The last stage has both passes in one fragment, which starts at the forward pass's time.
+      // The last stage has both passes in one fragment, which starts at the forward pass's time. With virtual stages,
+      // that time already stands for a step in which every group runs both passes.
       const PlacementAttr placement = placementOf(units[number]);
       const bool both =
-          fragment.getPhasesAttr() && placement.getPhase() == Phase::Forward &&
+          pipeline.stages == pipeline.groups && fragment.getPhasesAttr() && placement.getPhase() == Phase::Forward &&
           llvm::is_contained(fragment.getPhasesAttr(), PhaseAttr::get(fragment.getContext(), Phase::Backward));
       now = both ? timetable(pipeline, {placement.getStage(), Phase::Backward, microbatch}) : time;
     }
