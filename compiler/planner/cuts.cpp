@@ -7,7 +7,7 @@ namespace plait::planner {
 namespace {
 
 /// The model's ends, and the places between at which hardly more is alive than at the narrowest few.
-std::vector<int32_t> narrowPlaces(const Table& table, int64_t count) {
+std::vector<int32_t> narrowPlaces(const Profile& profile, const Table& table, int64_t count) {
   const auto layers = static_cast<int32_t>(table.storedBytes.size());
   const double total = table.before.back().allSeconds();
   std::vector<int32_t> inner;
@@ -15,7 +15,7 @@ std::vector<int32_t> narrowPlaces(const Table& table, int64_t count) {
   for (int32_t place = 1; place < layers; ++place) {
     // A cut that leaves next to nothing on one side is of no use, however narrow.
     const double share = table.before[place].allSeconds() / total;
-    if (!(std::min(share, 1 - share) * static_cast<double>(count) > 0.05)) continue;
+    if (profile.amongExperts[place] || !(std::min(share, 1 - share) * static_cast<double>(count) > 0.05)) continue;
     inner.push_back(place);
     widths.push_back(table.crossingBytes[place]);
   }
@@ -33,8 +33,8 @@ std::vector<int32_t> narrowPlaces(const Table& table, int64_t count) {
 
 }  // namespace
 
-std::vector<int32_t> cutStages(const Table& table, int64_t count) {
-  const std::vector<int32_t> places = narrowPlaces(table, count);
+std::vector<int32_t> cutStages(const Profile& profile, const Table& table, int64_t count) {
+  const std::vector<int32_t> places = narrowPlaces(profile, table, count);
   const int64_t last = std::ssize(places) - 1;
   if (last < count) return {};
   const double even = table.before.back().allSeconds() / static_cast<double>(count) + 1e-12;

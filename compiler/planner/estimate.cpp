@@ -7,9 +7,22 @@ namespace {
 
 using Kind = plan::Collective::Kind;
 
-/// Among how many of that many copies ZeRO shards.
-int64_t sharersAmong(int64_t copies, const Settings& settings) {
-  return settings.zeroGroup > 0 ? std::min(settings.zeroGroup, copies) : copies;
+/// Parameters of which equally many devices have a copy: the experts', or the others.
+struct Pool {
+  double share;  ///< Of a device's parameters.
+  int64_t copies;
+  int64_t sharers;  ///< Among how many of the copies ZeRO shards.
+  int64_t stride;   ///< From one copy's device to the next.
+};
+
+std::array<Pool, 2> poolsOf(const Group& group, const Totals& totals, const Settings& settings) {
+  const double ofExperts = totals.ofExperts / std::max(totals.trained + totals.frozen, 1.0);
+  const auto pool = [&](double share, int64_t expertShards) {
+    const int64_t copies = group.copies() / expertShards;
+    return Pool{share, copies, settings.zeroGroup > 0 ? std::min(settings.zeroGroup, copies) : copies,
+                group.shards * expertShards};
+  };
+  return {pool(1 - ofExperts, 1), pool(ofExperts, group.expertShards)};
 }
 
 }  // namespace
@@ -73,9 +86,10 @@ double Estimator::leastSeconds() const {
 }
 
 double Estimator::stateBytes(const Part& part, const Settings& settings) const {
-  const auto shardedFrom = [&](int64_t level) {
-    return settings.zero >= level ? 1 / static_cast<double>(sharersAmong(part.stage->group.copies(), settings)) : 1;
-  };
+  double sharded = 0;
+  for (const Pool& pool : poolsOf(part.stage->group, part.totals, settings))
+    sharded += pool.share / static_cast<double>(pool.sharers);
+  const auto shardedFrom = [&](int64_t level) { return settings.zero >= level ? sharded : 1; };
   const bool halves = profile_.precision == plan::Precision::BF16;
   const double weights = halves ? 4 * shardedFrom(1) + 2 * shardedFrom(3) : 4 * shardedFrom(3);
   const double gradients = 4 * shardedFrom(microbatches_ > 1 ? 2 : 1);
@@ -127,25 +141,25 @@ Estimator::Exchange Estimator::exchange(const Part& part, const Settings& settin
   constexpr double kBucketBytes = 25 << 20;
   const int64_t zero = settings.zero;
   const Group& group = part.stage->group;
-  const int64_t sharers = sharersAmong(group.copies(), settings);
-  const sim::CollectiveGroup collectiveGroup = tables_.collectiveGroupOf(group, sharers, group.shards);
-  const auto inBuckets = [&](Kind kind, double width) {
-    const double bytes = part.totals.trained * width;
-    const double buckets = std::max(1.0, bytes / std::max(kBucketBytes, part.largestWeights * width));
-    return buckets * model_.collective(kind, collectiveGroup, bytes / buckets);
-  };
-  const double owned = part.totals.trained / (zero > 0 ? static_cast<double>(sharers) : 1);
-  // The update reads the gradient twice, reads and writes the weight and each moment, and writes a bf16 copy.
-  Exchange result{.afterwards = model_.kernel(owned * (18 + 8 * profile_.optimizerStates), 0)};
-  (zero >= 2 ? result.eachMicrobatch : result.besideLast) =
-      inBuckets(zero == 0 ? Kind::AllReduce : Kind::ReduceScatter, 4);
-  result.besideLast += model_.collective(
-      Kind::AllReduce, tables_.collectiveGroupOf(group, group.copies() / sharers, sharers * group.shards), 4 * owned);
-  const double gather = zero == 0 ? 0 : inBuckets(Kind::AllGather, profile_.precision == plan::Precision::BF16 ? 2 : 4);
-  if (zero == 3) {
-    result.eachMicrobatch += 2 * gather;
-  } else {
-    result.afterwards += gather;
+  Exchange result;
+  for (const Pool& pool : poolsOf(group, part.totals, settings)) {
+    const double trained = part.totals.trained * pool.share;
+    const sim::CollectiveGroup sharers = tables_.collectiveGroupOf(group, pool.sharers, pool.stride);
+    const auto inBuckets = [&](Kind kind, double width) {
+      const double buckets = std::max(1.0, trained * width / std::max(kBucketBytes, part.largestWeights * width));
+      return buckets * model_.collective(kind, sharers, trained * width / buckets);
+    };
+    const double owned = trained / (zero > 0 ? static_cast<double>(pool.sharers) : 1);
+    // The update reads the gradient twice, reads and writes the weight and each moment, and writes a bf16 copy.
+    result.afterwards += model_.kernel(owned * (18 + 8 * profile_.optimizerStates), 0);
+    (zero >= 2 ? result.eachMicrobatch : result.besideLast) +=
+        inBuckets(zero == 0 ? Kind::AllReduce : Kind::ReduceScatter, 4);
+    const sim::CollectiveGroup acrossGroups =
+        tables_.collectiveGroupOf(group, pool.copies / pool.sharers, pool.sharers * pool.stride);
+    result.besideLast += model_.collective(Kind::AllReduce, acrossGroups, 4 * owned);
+    const double gather =
+        zero == 0 ? 0 : inBuckets(Kind::AllGather, profile_.precision == plan::Precision::BF16 ? 2 : 4);
+    (zero == 3 ? result.eachMicrobatch : result.afterwards) += zero == 3 ? 2 * gather : gather;
   }
   return result;
 }

@@ -38,15 +38,11 @@ int32_t featuresOf(const Strategy& strategy) {
   const StageMap& stageMap = strategy.stageMap;
   const Group& group = stageMap.stages[0].group;
   const Settings& settings = strategy.settings;
-  const std::array used = {stageMap.stages.size() > 1,
-                           group.shards > 1,
-                           group.contextShards > 1,
-                           stageMap.sequenceParallel,
-                           settings.schedule != Schedule::OneFOneB,
-                           settings.microbatches > 1,
-                           settings.zeroGroup > 0,
-                           settings.recomputeCheap,
-                           strategy.recomputedCount() > 0};
+  const std::array used = {stageMap.stages.size() > 1, group.shards > 1,
+                           group.contextShards > 1,    group.expertShards > 1,
+                           stageMap.sequenceParallel,  settings.schedule != Schedule::OneFOneB,
+                           settings.microbatches > 1,  settings.zeroGroup > 0,
+                           settings.recomputeCheap,    strategy.recomputedCount() > 0};
   return static_cast<int32_t>(std::ranges::count(used, true) + settings.zero);
 }
 

@@ -5,8 +5,10 @@
 #include "ir/declarations.h"
 #include "ir/frontend/json/import.h"
 #include "ir/primitive.h"
+#include "ir/routed_rows.h"
 #include "mlir/IR/Diagnostics.h"
 #include "passes/op_kinds.h"
+#include "passes/partition/experts.h"
 #include "support/text.h"
 
 namespace plait::planner {
@@ -23,15 +25,29 @@ int64_t unitsOf(const AxisSharding& axisSharding) {
 }
 
 Amount operator*(const Amount& a, const Amount& b) {
-  return {a.whole * b.whole, std::max(a.rows, b.rows), std::max(a.units, b.units)};
+  return {a.whole * b.whole,    std::max(a.rows, b.rows), std::max(a.units, b.units), std::max(a.experts, b.experts),
+          a.logits || b.logits, a.routed || b.routed};
+}
+
+/// Whether dimension 0 counts experts: in their matrices, the gradients of those, and the offsets of their rows.
+bool countsExperts(Value value) {
+  if (routingOf(value)) return false;
+  return value.getDefiningOp<GroupedWeightGradOp>() || llvm::any_of(value.getUsers(), [](Operation* user) {
+           return llvm::isa<GroupedMatmulOp>(user) ||
+                  (llvm::isa<TransposeOp>(user) && countsExperts(user->getResult(0)));
+         });
 }
 
 Amount extentOf(Value value, int32_t dim) {
   const auto units = [&](llvm::StringRef axis) {
     return shardingOf(value)[axis].splits(dim) ? unitsOf(shardingOf(value)[axis]) : 0;
   };
-  return {static_cast<double>(shapeOf(value)[dim].atBounds()), units(frontend::kDataAxis),
-          units(frontend::kTensorAxis)};
+  const int64_t whole = shapeOf(value)[dim].atBounds();
+  return {.whole = static_cast<double>(whole),
+          .rows = units(frontend::kDataAxis),
+          .units = units(frontend::kTensorAxis),
+          .experts = dim == 0 && countsExperts(value) ? whole : 0,
+          .routed = dim == 0 && routingOf(value)};
 }
 
 Amount elementsOf(Value value) {
@@ -110,12 +126,19 @@ class EntryReader {
  public:
   EntryReader(const Declarations& declarations, Profile& profile)
       : profile_(profile), layers_(declarations.layers.size()) {
-    for (LayerOp layer : declarations.layers) positions_.try_emplace(layer.getPathAttr(), positions_.size());
+    for (LayerOp layer : declarations.layers) {
+      positions_.try_emplace(layer.getPathAttr(), positions_.size());
+      if (layer.getKind() == "cross_entropy") losses_.insert(layer.getPathAttr());
+    }
   }
 
   void read(EntryOp entry) && {
     for (OutputOp output : entry.getOps<OutputOp>()) {
       if (output.getRole() == OutputRole::Gradient) trained_.insert(output.getNameAttr());
+    }
+    for (ReduceOp reduce : entry.getOps<ReduceOp>()) {
+      if (reduce.getReduction() == Reduction::Max && losses_.contains(placementOf(reduce.getOperation()).getLayer()))
+        logitShapes_.push_back(shapeOf(reduce->getOperand(0)));
     }
     for (Operation& op : *entry.getBody()) {
       if (passes::isFree(&op, free_)) free_.insert(&op);
@@ -157,12 +180,25 @@ class EntryReader {
     } else if (auto reshard = llvm::dyn_cast<ReshardOp>(op)) {
       addCollective(reshard, work);
     }
-    llvm::TypeSwitch<Operation*>(op).Case<AttentionOp, AttentionGradOp>([&](auto attention) {
-      profile_.sequence = std::max(profile_.sequence, shapeOf(attention.getQ())[1].atBounds());
-      for (int times = llvm::isa<AttentionGradOp>(op) ? 2 : 1; times > 0; --times)
-        work.keysAndValues.insert(work.keysAndValues.end(), {bytesOf(attention.getK()), bytesOf(attention.getV())});
-    });
+    addExchanges(op, work);
     for (const Value operand : op->getOperands()) addRead(op, throughViews(operand), layer);
+  }
+
+  /// What context and expert shards would exchange for the op.
+  void addExchanges(Operation* op, Work& work) {
+    llvm::TypeSwitch<Operation*>(op)
+        .Case<AttentionOp, AttentionGradOp>([&](auto attention) {
+          profile_.sequence = std::max(profile_.sequence, shapeOf(attention.getQ())[1].atBounds());
+          for (int times = llvm::isa<AttentionGradOp>(op) ? 2 : 1; times > 0; --times)
+            work.keysAndValues.insert(work.keysAndValues.end(), {bytesOf(attention.getK()), bytesOf(attention.getV())});
+        })
+        .Case<DispatchOp, CombineOp>([&](auto move) { work.routedTokens.push_back(bytesOf(move.getTokens())); })
+        .Case([&](SortByExpertOp sort) {
+          const int64_t experts = shapeOf(sort.getOffsets())[0].atBounds();
+          if (experts <= profile_.experts) return;
+          profile_.experts = experts;
+          profile_.picks = shapeOf(sort.getPicks()).back().atBounds();
+        });
   }
 
   /// Ops between two that stand alone count as one kernel, so only what enters or leaves it is in memory.
@@ -171,7 +207,8 @@ class EntryReader {
     if (free_.contains(maker) || llvm::isa<StateOp>(maker)) return;
     const bool saved = passOf(maker) == 0 && passOf(reader) != 0;
     if (!saved && !standsAlone(maker) && !standsAlone(reader)) return;
-    const Amount bytes = bytesOf(value);
+    Amount bytes = bytesOf(value);
+    bytes.logits = llvm::is_contained(logitShapes_, shapeOf(value));
     if (saved && saved_.insert(value).second) layer.saved.push_back(bytes);
     if (stored_.insert(value).second) {
       LayerCosts& owner = layers_[positionOf(maker)];
@@ -186,6 +223,8 @@ class EntryReader {
   Profile& profile_;
   std::vector<LayerCosts> layers_;
   llvm::DenseMap<mlir::StringAttr, int32_t> positions_;
+  llvm::DenseSet<mlir::StringAttr> losses_;
+  std::vector<llvm::ArrayRef<Extent>> logitShapes_;
   llvm::DenseSet<mlir::StringAttr> trained_;
   llvm::DenseSet<Operation*> free_;
   llvm::DenseSet<Value> saved_;
@@ -248,6 +287,7 @@ Profile profileModel(const Source& model, CompileOptions options, const std::str
   for (DeclareSizeOp size : module.getOps<DeclareSizeOp>()) {
     if (size.getBatch()) profile.batch = std::max(profile.batch, static_cast<int64_t>(size.getBound()));
   }
+  profile.amongExperts = passes::layersAmongExperts(declarations);
   readSpans(declarations, profile);
   EntryReader(declarations, profile).read(chosen);
   return profile;

@@ -13,18 +13,23 @@
 namespace plait::planner {
 
 /// How work is cut: rows over replicas and micro-batches together, each row over context shards, and the rest over
-/// tensor shards.
+/// tensor shards. Expert shards divide the experts, and under an even routing each has as many rows as without them.
 struct Parts {
   int64_t rows = 1;
   int64_t shards = 1;
   int64_t contextShards = 1;
+  int64_t expertShards = 1;
 };
 
-/// A quantity of the whole model. `rows` and `units` count the things in which it can be cut; 0 where it is not.
+/// A quantity of the whole model. `rows`, `units` and `experts` count the things in which it can be cut; 0 where it is
+/// not.
 struct Amount {
   double whole = 1;
   int64_t rows = 0;
   int64_t units = 0;
+  int64_t experts = 0;
+  bool logits = false;  ///< It is as large as a loss's logits, which are made in chunks where they are too many.
+  bool routed = false;  ///< It counts routed rows, whose buffers have room for the worst routing.
 
   /// On the device with the largest part.
   double at(Parts parts) const {
@@ -33,7 +38,8 @@ struct Amount {
     };
     // Context shards have even work, so each counts as having that fraction of a row.
     const double positions = rows == 0 ? 1 : 1 / static_cast<double>(parts.contextShards);
-    return whole * share(rows, parts.rows) * share(units, parts.shards) * positions;
+    return whole * share(rows, parts.rows) * share(units, parts.shards) * share(experts, parts.expertShards) *
+           positions;
   }
   auto operator<=>(const Amount&) const = default;
 };
@@ -62,6 +68,7 @@ struct Work {
   std::vector<Call> calls;
   std::vector<Collective> collectives;
   std::vector<Amount> keysAndValues;  ///< The bytes of each that context shards gather, or of its gradient.
+  std::vector<Amount> routedTokens;   ///< The bytes of each tensor that expert shards gather or reduce-scatter.
   std::vector<Amount> traffic;        ///< The bytes that all other ops read and write, if they fuse.
   auto operator<=>(const Work&) const = default;
 };
@@ -103,6 +110,8 @@ struct Profile {
   plan::Precision precision = plan::Precision::F32;
   int64_t batch = 1;
   int64_t sequence = 0;        ///< The most queries of any attention.
+  int64_t experts = 0;         ///< The most of any layer.
+  int64_t picks = 1;           ///< How many of those a token picks.
   double optimizerStates = 0;  ///< For each trained element, on average.
   bool frozenInBf16 = false;   ///< The frozen parameters are base weights, and have no f32 master.
 
@@ -113,6 +122,7 @@ struct Profile {
   std::vector<LayerCosts> kinds;
   std::vector<int32_t> kindOf;  ///< By layer.
   std::vector<Edge> edges;
+  std::vector<bool> amongExperts;  ///< By layer: whether it follows a `dispatch` too closely to begin a stage.
 
   /// The fewest bytes that an element of a frozen parameter takes.
   double frozenWidth() const { return frozenInBf16 ? 2 : 4; }

@@ -32,8 +32,9 @@ std::set<int64_t> microbatchCounts(int64_t rows) {
 int Ranking::Traits::distance(const Traits& other) const {
   const Settings& a = settings;
   const Settings& b = other.settings;
-  return 2 * (shards != other.shards) + 2 * (contextShards != other.contextShards) + 2 * (depth != other.depth) +
-         2 * (regular != other.regular) + (devices != other.devices) + (virtualStages != other.virtualStages) +
+  return 2 * (shards != other.shards) + 2 * (contextShards != other.contextShards) +
+         2 * (expertShards != other.expertShards) + 2 * (depth != other.depth) + 2 * (regular != other.regular) +
+         (devices != other.devices) + (virtualStages != other.virtualStages) +
          (sequenceParallel != other.sequenceParallel) + (a.microbatches != b.microbatches) + (a.zero != b.zero) +
          (a.zeroGroup != b.zeroGroup) + (a.schedule != b.schedule) + (a.recomputeCheap != b.recomputeCheap);
 }
@@ -48,6 +49,7 @@ Ranking::Ranking(Tables& tables, int64_t devices)
 Ranking::Traits Ranking::traitsOf(const StageMap& stageMap, const Settings& settings) {
   return {.shards = stageMap.stages[0].group.shards,
           .contextShards = stageMap.stages[0].group.contextShards,
+          .expertShards = stageMap.stages[0].group.expertShards,
           .depth = stageMap.pipelineDepth(),
           .devices = stageMap.deviceCount(),
           .virtualStages = stageMap.virtualStages,
@@ -64,7 +66,8 @@ std::vector<Settings> Ranking::settingsFor(const StageMap& stageMap, int64_t mic
       std::ranges::max(stageMap.stages, {}, [](const Stage& stage) { return stage.group.copies(); }).group;
   const int64_t inNode = tables_.cluster().devicesPerNode / group.shards;
   const bool nodesMakeGroups = stageMap.regular() && inNode > 1 && inNode < group.copies() &&
-                               group.copies() % inNode == 0 && inNode % group.contextShards == 0;
+                               group.copies() % inNode == 0 && inNode % group.contextShards == 0 &&
+                               group.expertShards == 1;
   std::vector<Settings> all;
   for (const Schedule schedule : schedules) {
     for (int64_t zero = 0; zero <= (group.copies() > 1 ? 3 : 0); ++zero) {
@@ -127,6 +130,11 @@ void Ranking::forEach(const double& cutoff, double limit, const auto& take) {
         std::ranges::min(stageMap.stages, {}, [](const Stage& stage) { return stage.group.replicas; });
     for (const int64_t microbatches : microbatchCounts(ceilDiv(profile.batch, narrowest.group.replicas))) {
       if (traits.virtualStages > 1 && microbatches < traits.depth) continue;
+      if (traits.regular) {
+        const Table& table = tables_.at(narrowest.group, microbatches, {stageMap.sequenceParallel}, traits.devices);
+        const double evenly = table.before.back().allSeconds() / static_cast<double>(traits.depth);
+        if (optimism * evenly * static_cast<double>(microbatches) > cutoff) continue;
+      }
       const Estimator plain(tables_, stageMap, microbatches);
       if (optimism * plain.leastSeconds() > cutoff) continue;
       std::optional<Estimator> cheap;

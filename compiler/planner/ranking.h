@@ -44,7 +44,7 @@ class Ranking {
  private:
   /// The choices that make two strategies' estimates err alike.
   struct Traits {
-    int64_t shards, contextShards, depth, devices, virtualStages;
+    int64_t shards, contextShards, expertShards, depth, devices, virtualStages;
     bool sequenceParallel, regular;
     Settings settings;
 

@@ -12,6 +12,10 @@ namespace {
 constexpr int64_t kVirtualStages[] = {1, 2, 3, 4, 5, 6, 8};
 /// Of a context shard. With fewer, its matmuls are too small for a GPU.
 constexpr int64_t kFewestPositions = 1024;
+/// Each gathers the tokens of all, so their traffic grows with their number.
+constexpr int64_t kMaxExpertShards = 16;
+/// On more devices than this, no pipeline is tried that leaves half of them idle.
+constexpr int64_t kFewDevices = 16;
 constexpr int64_t kMaxStages = 512;
 /// Up to this, every depth of pipeline is tried; beyond it, those that divide the devices or the blocks.
 constexpr int64_t kShallow = 8;
@@ -54,7 +58,9 @@ class Lister {
 
   std::vector<int64_t> contextShardCounts(int64_t devices) const {
     std::vector<int64_t> counts{1};
-    for (int64_t count = 2; count <= std::min(devices, profile_.sequence / kFewestPositions); ++count)
+    // With a row for every device, context shards only save memory, which short sequences do not need.
+    const int64_t fewest = profile_.batch >= devices_ ? 4 * kFewestPositions : kFewestPositions;
+    for (int64_t count = 2; count <= std::min(devices, profile_.sequence / fewest); ++count)
       if (devices % count == 0) counts.push_back(count);
     return counts;
   }
@@ -63,6 +69,7 @@ class Lister {
   void addGrids(const Group& replica, bool sequence) {
     const int64_t rest = devices_ / replica.size();
     const int64_t blocks = std::max<int64_t>(1, std::ssize(profile_.blocks));
+    const int64_t mostStages = std::clamp(blocks + 2, 2 * kShallow, kMaxStages);
     for (int64_t depth = 1; depth <= std::min(rest, kMaxStages); ++depth) {
       if (depth > kShallow && rest % depth != 0 && blocks % depth != 0) continue;
       const int64_t most = std::min(rest / depth, profile_.batch);
@@ -70,12 +77,17 @@ class Lister {
       const int64_t rows = ceilDiv(profile_.batch, most);
       std::set<int64_t> replicaCounts{most, ceilDiv(profile_.batch, rows)};
       for (int64_t fewer = 1; fewer < most; fewer *= 2) {
-        if (depth == 1 || 2 * fewer >= most) replicaCounts.insert(fewer);
+        if (depth == 1 || 2 * fewer > most || (2 * fewer == most && devices_ <= kFewDevices))
+          replicaCounts.insert(fewer);
       }
       for (const int64_t replicas : replicaCounts) {
         for (const int64_t virtualStages : kVirtualStages) {
-          if (virtualStages == 1 || (depth > 1 && depth * virtualStages <= kMaxStages))
-            addGrid({0, replicas, replica.shards, replica.contextShards}, depth, virtualStages, sequence);
+          if (virtualStages > 1 && (depth == 1 || depth * virtualStages > mostStages)) continue;
+          Group group{0, replicas, replica.shards, replica.contextShards};
+          for (; group.expertShards <=
+                 std::clamp<int64_t>(std::min(profile_.experts, kMaxExpertShards), 1, group.copies());
+               ++group.expertShards)
+            if (group.copies() % group.expertShards == 0) addGrid(group, depth, virtualStages, sequence);
         }
       }
     }
@@ -85,7 +97,8 @@ class Lister {
     const int64_t count = depth * virtualStages;
     const auto [cut, fresh] = cuts_.try_emplace({group.shards, sequence, count});
     // Pipelines run small micro-batches, so their stages are balanced for those.
-    if (fresh) cut->second = cutStages(tables_.at({0, 1, group.shards}, profile_.batch, {sequence}, devices_), count);
+    if (fresh)
+      cut->second = cutStages(profile_, tables_.at({0, 1, group.shards}, profile_.batch, {sequence}, devices_), count);
     const std::vector<int32_t>& ends = cut->second;
     if (ends.empty()) return;
     StageMap& stageMap = all_.emplace_back(StageMap{{}, virtualStages, sequence});
@@ -102,6 +115,7 @@ class Lister {
     for (int32_t layer = 0; profile_.modules.empty() && layer < profile_.layerCount(); ++layer) {
       if (!profile_.kinds[profile_.kindOf[layer]].trained.empty()) ends.insert(layer);
     }
+    std::erase_if(ends, [&](int32_t end) { return end < profile_.layerCount() && profile_.amongExperts[end]; });
     ends.insert(0);
     std::vector<Stage> result;
     for (auto end = std::next(ends.begin()); end != ends.end(); ++end) result.push_back({*std::prev(end), *end});

@@ -69,6 +69,7 @@ json::Value rulesOf(const StageMap& stageMap, const Profile& profile) {
     if (stageMap.stages.size() == 1) paths = {"*"};
     json::Object rule{member("layers", patternsFor(paths)), member("devices", devicesOf(stage.group))};
     if (stage.group.contextShards > 1) rule.push_back(member("cp", {stage.group.contextShards}));
+    if (stage.group.expertShards > 1) rule.push_back(member("ep", {stage.group.expertShards}));
     rules.push_back({rule});
   }
   return {rules};
@@ -128,6 +129,7 @@ std::string describe(const Strategy& strategy) {
     mention(group.replicas > 1, fmt::format("dp {}", group.replicas));
     mention(group.contextShards > 1, fmt::format("cp {}", group.contextShards));
     mention(group.shards > 1, fmt::format("tp {}", group.shards));
+    mention(group.expertShards > 1, fmt::format("ep {}", group.expertShards));
     mention(stageMap.stages.size() > 1, fmt::format("pp {}", stageMap.pipelineDepth()));
     mention(text.empty(), "one device");
   } else {

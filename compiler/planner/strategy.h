@@ -15,8 +15,9 @@ struct Group {
   int64_t replicas = 1;
   int64_t shards = 1;
   int64_t contextShards = 1;
+  int64_t expertShards = 1;  ///< It divides `copies`.
 
-  /// How many devices have the same parameters, and so sum their gradients.
+  /// How many devices have the same parameters, experts aside, and so sum their gradients.
   int64_t copies() const { return replicas * contextShards; }
   int64_t size() const { return copies() * shards; }
   bool operator==(const Group&) const = default;

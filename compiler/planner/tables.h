@@ -18,6 +18,7 @@ struct Totals {
   double savedBytes = 0;
   double trained = 0;  ///< Elements of parameters.
   double frozen = 0;
+  double ofExperts = 0;  ///< Of those two.
 
   double allSeconds() const { return seconds[0] + seconds[1] + seconds[2]; }
   /// Adds `other` times `factor`.
@@ -54,7 +55,7 @@ class Tables {
  private:
   const Profiles& profiles_;
   const sim::Cluster& cluster_;
-  std::map<std::pair<Variant, std::array<int64_t, 7>>, Table> known_;
+  std::map<std::pair<Variant, std::array<int64_t, 9>>, Table> known_;
 };
 
 }  // namespace plait::planner

@@ -3,6 +3,7 @@
 #include "compiler/report/report.h"
 #include "compiler/report/traffic.h"
 #include "runtime/plan/context_axis.h"
+#include "runtime/plan/expert_axes.h"
 #include "support/outline.h"
 #include "support/text.h"
 
@@ -26,11 +27,13 @@ std::string cluster(const plan::Plan& plan, size_t index) {
   for (const std::string& line : outline(plan.groups[index].layers, kMaxLines)) layers += escape(line) + "\\l";
   const int32_t sharing = plan::contextShards(group);
   const std::string context = sharing > 1 ? fmt::format(" x {} context shards", sharing) : "";
+  const int32_t dealt = plan::expertShards(group);
+  const std::string experts = dealt > 1 ? fmt::format(", experts over {}", dealt) : "";
   return fmt::format(
-      "  subgraph cluster_{0} {{\n    label = \"devices {1}\\n{2} replicas{5} x {3} shards\";\n"
+      "  subgraph cluster_{0} {{\n    label = \"devices {1}\\n{2} replicas{5} x {3} shards{6}\";\n"
       "    group{0} [label = \"{4}\"];\n  }}\n",
       index, formatRuns(group.devices), group.replicas() / sharing, group.shards(), layers.empty() ? "idle" : layers,
-      context);
+      context, experts);
 }
 
 }  // namespace

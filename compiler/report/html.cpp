@@ -10,6 +10,7 @@
 #include "compiler/report/traffic.h"
 #include "runtime/plan/context_axis.h"
 #include "runtime/plan/evaluator.h"
+#include "runtime/plan/expert_axes.h"
 #include "runtime/plan/shards.h"
 #include "support/json.h"
 #include "support/outline.h"
@@ -92,9 +93,9 @@ std::string printCause(const Cause& cause) {
 
 std::string printGroups(const plan::Plan& plan) {
   return list(plan.groups, [&](const plan::Group& group) {
-    return fmt::format(R"({{"devices":{},"replicas":{},"contextShards":{},"shards":{},"layers":{}}})",
+    return fmt::format(R"({{"devices":{},"replicas":{},"contextShards":{},"shards":{},"expertShards":{},"layers":{}}})",
                        text(formatRuns(group.devices)), group.replicas(), plan::contextShards(group), group.shards(),
-                       list(outline(group.layers, kOutlineLines), text));
+                       plan::expertShards(group), list(outline(group.layers, kOutlineLines), text));
   });
 }
 

@@ -114,6 +114,7 @@ function showPlacement() {
     add(card, "text", clip(devicesOf(group), 20), { x: 10, y: 19, "font-weight": 600, fill: INK });
     const context = group.contextShards > 1 ? ` × ${group.contextShards} cp` : "";
     add(card, "text", `${group.replicas / group.contextShards}${context} × ${group.shards}`, { x: width - 10, y: 40, "text-anchor": "end", fill: SOFT });
+    if (group.expertShards > 1) add(card, "text", `${group.expertShards} ep`, { x: width - 10, y: 19, "text-anchor": "end", fill: SOFT });
     const rows = Math.min(group.replicas, 8), columns = Math.min(group.shards, 16), cell = Math.min(12, grid / rows, 84 / columns);
     for (let device = 0; device < rows * columns; ++device) {
       const place = { x: 10 + cell * (device % columns), y: 29 + cell * Math.floor(device / columns) };

@@ -34,6 +34,11 @@ def test_losses(processes: int, flags: str, tolerance: float) -> None:
     assert_same_as_one_process(train, processes, tolerance)
 
 
+def test_expert_shards() -> None:
+    train = [PLAIT, "train", EXAMPLES / "experts/model.json", "--dp", "4", "--ep", "2", "--zero", "1"]
+    assert_same_as_one_process([*train, "--tokens", ROOT / "LICENSE", "--steps", "4"], 2, 1e-4)
+
+
 @pytest.mark.parametrize(("processes", "shards"), [(2, 2), (3, 3), (2, 4)])
 def test_an_all_to_all_of_uneven_parts(processes: int, shards: int) -> None:
     layers = [

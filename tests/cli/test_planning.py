@@ -196,3 +196,9 @@ def test_zero_stays_inside_nodes_that_have_slow_links() -> None:
     slow = cluster(devices_per_node=4, memory_gb=2.5, reserved_gb=0, between_nodes={"gb_per_second": 1})
     trials = search(*GPT, "--set=batch=512", "--set=seq=512", "--devices", 8, "--cluster", slow)
     assert any("in groups of" in trial["strategy"] for trial in trials), trials
+
+
+def test_experts_are_dealt_out_where_their_gradients_would_cost_most() -> None:
+    sizes = [f"--set={size}" for size in ("width=1024", "hidden=4096", "experts=64", "seq=256", "batch=8")]
+    pick = search(EXAMPLES / "experts/model.json", *sizes, "--precision=bf16", "--devices", 8)[0]
+    assert "ep " in pick["strategy"] and chosen()["place"][0]["ep"] > 1, pick
