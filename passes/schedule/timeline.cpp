@@ -97,16 +97,19 @@ class Planner {
     }
   }
 
-  /// A sum over devices that is only reported, such as the loss, must not hold up the backward pass.
+  /// A sum over devices that is only reported, such as the loss or the experts' load, must not hold up the step.
   void postponeReports() {
+    constexpr int64_t kMaxElements = 8192;
     llvm::DenseSet<Operation*> awaited;
     for (Operation& op : llvm::reverse(body())) {
       const PlacementAttr placement = placementOf(&op);
       if (isBackward(placement.getPhase()) || placement.getRepeated() ||
           llvm::any_of(op.getUsers(), [&](Operation* user) { return awaited.contains(user); })) {
         awaited.insert(&op);
-      } else if (llvm::isa<CollectiveOp>(op) && typeOf(op.getResult(0)).elements() == 1) {
-        phases_[&op] = Phase::Update;
+      } else if (auto collective = llvm::dyn_cast<CollectiveOp>(op)) {
+        const Extent elements = typeOf(op.getResult(0)).elements();
+        const bool sums = collective.getKind() == CollectiveKind::AllReduce;
+        if (elements == 1 || (sums && elements.upperBound() <= kMaxElements)) phases_[&op] = Phase::Update;
       }
     }
   }
