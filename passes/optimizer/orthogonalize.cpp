@@ -125,19 +125,30 @@ llvm::SmallVector<Value> lowerOrthogonalize(OrthogonalizeOp op, const Mesh& mesh
   for (auto [index, result] : llvm::enumerate(op.getResults())) alike[typeOf(result)].push_back(index);
   Builder b(op);
   llvm::SmallVector<Value> results(op.getNumResults());
-  for (const auto& [type, indices] : alike) {
+  for (const auto& stack : alike) {
+    const TensorType type = stack.first;
+    const llvm::ArrayRef<size_t> indices = stack.second;
     if (type.rank() == 3) {
       for (const size_t index : indices)
         results[index] = lowerExperts(b, op, mesh, type, operands[index], operands.back());
       continue;
     }
+    // A matrix with a row for each expert, such as their biases, is first gathered over the expert shards.
+    Sharding common = type.getSharding();
+    for (const MeshAxis& axis : mesh.axes())
+      if (axis.role == AxisRole::Data && common[axis].isSplit()) common.set(axis, {});
+    const TensorType matrix = type.withSharding(common);
+    const auto convert = [&](Value part, TensorType from, TensorType to) {
+      return convertSharding(b, b.placement, mesh, Cargo::Activation, part, from, to.getSharding());
+    };
     const int64_t each = std::max<int64_t>(kMaxElementsAtOnce / type.elements().atBounds(), 1);
     const auto height = static_cast<size_t>(each * deviceCount(mesh.deviceAxes()));
     for (size_t first = 0; first < indices.size(); first += height) {
-      const llvm::ArrayRef<size_t> members = llvm::ArrayRef(indices).drop_front(first).take_front(height);
-      const auto parts = llvm::map_to_vector(members, [&](size_t index) { return operands[index]; });
-      for (auto [index, part] : llvm::zip(members, lowerStack(b, op, mesh, type, parts, operands.back())))
-        results[index] = part;
+      const llvm::ArrayRef<size_t> members = indices.drop_front(first).take_front(height);
+      const auto parts =
+          llvm::map_to_vector(members, [&](size_t index) { return convert(operands[index], type, matrix); });
+      for (auto [index, part] : llvm::zip(members, lowerStack(b, op, mesh, matrix, parts, operands.back())))
+        results[index] = convert(part, matrix, type);
     }
   }
   return results;
