@@ -1,4 +1,6 @@
 // Meshes with more axes than strategy files have keys for.
+#include "mlir/IR/PatternMatch.h"
+// The dialect needs the header above, which other targets have precompiled.
 #include "compiler/driver/build.h"
 #include "ir/dialect.h"
 #include "tests/property/trial.h"

@@ -1,4 +1,6 @@
 // Runs single passes on IR in text form, such as the files of `plait compile --dump-ir`.
+#include "mlir/IR/PatternMatch.h"
+// The dialect needs the header above, which other targets have precompiled.
 #include "codegen/ir/dialect.h"
 #include "compiler/driver/pipeline.h"
 #include "mlir/Tools/mlir-opt/MlirOptMain.h"
