@@ -32,7 +32,7 @@ def grouped_linear(rows: Tensor, picks: Tensor, weight: Tensor, bias: Tensor | N
 @torch.library.custom_op("plait::combine", mutates_args=())
 def combine(rows: Tensor, weights: Tensor, tokens: Tensor) -> Tensor:
     """Each token's weighted sum of its rows. `tokens` are those that were dispatched."""
-    return (rows.unflatten(0, weights.shape) * weights[..., None]).sum(1).to(tokens.dtype)
+    return (rows.view(*weights.shape, -1) * weights[..., None]).sum(1).to(tokens.dtype)
 
 
 dispatch.register_fake(lambda tokens, picks, experts: tokens.new_empty(picks.numel(), tokens.shape[1]))
