@@ -13,7 +13,7 @@ class Mixture {
   Mixture(ModelBuilder& model, Value tokens)
       : m_(model),
         tokens_(std::move(tokens)),
-        experts_(m_.dice.between(1, 7)),
+        experts_(m_.dice.oneIn(20) ? 1 : m_.dice.between(2, 7)),
         k_(m_.dice.between(1, std::min<int64_t>(experts_, 3))) {}
 
   void add() {
