@@ -3,6 +3,7 @@
 #include "ir/builder.h"
 #include "passes/module_pass.h"
 #include "passes/schedule/context_overlap.h"
+#include "plait/error.h"
 
 namespace plait::passes {
 
@@ -20,6 +21,11 @@ struct Bucket {
   int64_t bytes = 0;
 
   void add(CollectiveOp op) {
+    const auto meaning = [](CollectiveOp one) {
+      return std::tuple(one.getKind(), one.getAxes(), one.getReduction(), one.getLastMicrobatch(), one.getShift());
+    };
+    if (!members.empty() && meaning(op) != meaning(members.front()))
+      throw InternalError("a bucket would join collectives that differ");
     members.push_back(op);
     bytes += std::max(typeOf(op.getOperand(0)).bytesAtBounds(), typeOf(op.getResult(0)).bytesAtBounds());
   }
@@ -76,10 +82,15 @@ bool gathersState(CollectiveOp op) {
 /// Each bucket of parameters sets out when the one before it is first used.
 void prefetchParameters(mlir::Block& body, int64_t limit) {
   std::vector<Bucket> buckets;
+  llvm::DenseMap<mlir::Attribute, size_t> open;  // By axes: experts are gathered over other devices than the rest.
   for (CollectiveOp op : body.getOps<CollectiveOp>()) {
     if (!gathersState(op)) continue;
-    if (buckets.empty() || buckets.back().bytes >= limit) buckets.emplace_back();
-    buckets.back().add(op);
+    const auto [own, isNew] = open.try_emplace(op.getAxes());
+    if (isNew || buckets[own->second].bytes >= limit) {
+      own->second = buckets.size();
+      buckets.emplace_back();
+    }
+    buckets[own->second].add(op);
   }
   for (size_t index = buckets.size(); index-- > 0;) {
     Operation* previous = buckets[index == 0 ? 0 : index - 1].members.front();

@@ -68,6 +68,8 @@ def test_layers_mean_what_the_manual_says(flags: str) -> None:
     [
         "--dp 4 --ep 4",
         "--dp 8 --ep 8 --zero 3",
+        "--dp 4 --ep 2 --zero 3",
+        "--dp 2 --cp 2 --ep 2 --zero 3",
         "--dp 2 --cp 2 --ep 4 --pp 2 --microbatches 2 --zero 1",
         "--dp 4 --ep 2 --tp 2 --zero 2 --optimizer muon",
         "--dp 2 --tp 2 --ep 4 --sequence-parallel --recompute",
