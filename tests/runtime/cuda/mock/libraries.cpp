@@ -79,6 +79,11 @@ MOCK_SUCCEEDS(nvrtcGetProgramLog)
 MOCK_SUCCEEDS(nvrtcGetProgramLogSize)
 MOCK_NEVER_CALLED(nvrtcGetErrorString)
 
+/// Plait asks only for the function that encodes tensor maps, which no kernel reads here.
+int cudaGetDriverEntryPointByVersion(const char* /*name*/, int (**function)()) {
+  return give(function, +[] { return 0; });
+}
+
 MOCK_NEVER_CALLED(cudaGraphAddDependencies)
 MOCK_NEVER_CALLED(cudaGraphDestroyNode)
 MOCK_NEVER_CALLED(cudaGraphMemsetNodeGetParams)
