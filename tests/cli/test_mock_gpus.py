@@ -106,7 +106,8 @@ def test_the_peak_rate_is_that_of_the_gpus_in_use(flags: str, tflops: float) -> 
 
 def test_fp8_needs_a_gpu_that_has_it(monkeypatch: pytest.MonkeyPatch) -> None:
     words = [*GPT, "--set", "width=256", "--set", "depth=1", "--precision", "fp8", "--steps", 3, "--no-cudnn"]
-    train(*words, "--dp", 2, "--microbatches", 2)
+    train(*words, "--microbatches", 2)
+    train(*words, "--set", "vocab=32768")
     monkeypatch.setenv("MOCK_GPU_GENERATION", "8")
     assert "fp8 needs a GPU of compute capability 8.9" in train(*words, status=2)
 

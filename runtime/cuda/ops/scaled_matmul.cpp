@@ -1,13 +1,32 @@
 // Turns FP8 matmuls into work for cuBLASLt.
 #include <algorithm>
+#include <cmath>
+#include <limits>
 #include <map>
 
 #include "runtime/cuda/gpu_context.h"
 #include "runtime/cuda/matmul/tuner.h"
 #include "runtime/cuda/status.h"
+#include "support/rounding.h"
 
 namespace plait::cuda {
 namespace {
+
+/// The same result from GEMMs on ranges of the n columns, each with about that many rounds of tiles.
+std::vector<Gemm> cutIntoRounds(const Gemm& whole, int64_t rounds) {
+  constexpr int64_t kTile = 128;
+  const GemmShape& shape = whole.shape;
+  const int64_t columns = kTile * std::max<int64_t>(rounds * shape.multiprocessors / ceilDiv(shape.m, kTile), 1);
+  std::vector<Gemm> parts;
+  for (int64_t first = 0; first < shape.n; first += columns) {
+    Gemm& part = parts.emplace_back(whole);
+    part.shape.n = std::min(columns, shape.n - first);
+    part.b += first * shape.b.pitch;
+    part.c += first * shape.c.pitch * plan::byteWidth(shape.outputType);
+    if (shape.scales == GemmShape::Scales::Rows) part.bScales += first * plan::byteWidth(DType::F32);
+  }
+  return parts;
+}
 
 class ScaledMatmulPlanner final : public LibraryOp {
  public:
@@ -67,10 +86,36 @@ class ScaledMatmulPlanner final : public LibraryOp {
     return choices_[shape] = std::make_shared<Choice>(Choice{std::move(gemm), algorithm});
   }
 
+  /// Infinite unless all were timed.
+  double secondsOf(const std::vector<Gemm>& parts, Queue& queue) {
+    double seconds = 0;
+    for (const Gemm& part : parts) {
+      const std::shared_ptr<Choice> choice = choose(part.shape, queue, /*tune=*/true);
+      if (!choice || choice->algorithm.seconds == 0) return std::numeric_limits<double>::infinity();
+      seconds += choice->algorithm.seconds;
+    }
+    return seconds;
+  }
+
+  /// Over a very long sum, such as a vocabulary, tiles share operands in the L2 cache only while they keep in step.
+  /// Each launch starts them together again, so several short ones may be faster than one.
+  std::vector<Gemm> partsOf(const Gemm& whole, Queue& queue, bool tune) {
+    constexpr int64_t kLongSum = 32768;
+    std::vector<Gemm> best = cutToSpan(whole);
+    if (!tune || whole.shape.k < kLongSum || std::isinf(secondsOf(best, queue))) return best;
+    for (const int64_t rounds : {1, 2}) {
+      std::vector<Gemm> parts;
+      for (const Gemm& range : cutIntoRounds(whole, rounds))
+        std::ranges::copy(cutToSpan(range), std::back_inserter(parts));
+      if (secondsOf(parts, queue) < secondsOf(best, queue)) best = std::move(parts);
+    }
+    return best;
+  }
+
   /// Empty if cuBLASLt has no kernel.
   Work tryGemm(const Gemm& whole, std::byte* arena, Queue& queue, bool tune) {
     std::vector<Work> works;
-    for (const Gemm& part : cutToSpan(whole)) {
+    for (const Gemm& part : partsOf(whole, queue, tune)) {
       const std::shared_ptr<Choice> choice = choose(part.shape, queue, tune);
       if (!choice) return {};
       const std::shared_ptr<std::byte> workspace = queue.workspace(choice->algorithm.workspaceBytes);
