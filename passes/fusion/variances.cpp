@@ -20,12 +20,11 @@ ir::ReduceOp earlierSum(Value x, ir::ReduceOp like) {
 
 }  // namespace
 
-// sum((x - m)²) as sum(x²) - m (2 sum(x) - n m). Only sum(x) and m wait for other replicas, as they did before.
+// With e = p - x and d = p - m, sum((x - m)²) is sum(e²) - d (2 sum(e) - n d). Only m waits for other replicas, as it
+// did before.
 //
-// The subtraction cancels. Where the mean is r times the spread, the sums leave the variance a relative error of a few
-// r² 2^-24: squares of bf16 have 16 bits, so a GPU's thread adds hundreds without rounding, and the CPU adds doubles.
-// But rounding x to bf16 has already added about r² 2^-18 to the variance, so nothing is lost. An f32 operand has no
-// such error, and keeps its two passes.
+// The subtraction cancels unless the pivot p is about as near the mean as the other elements are, so it is one of them:
+// this device's first. An f32 operand keeps its two passes, which are a little more accurate.
 mlir::LogicalResult sumSquaresInOnePass(ir::ReduceOp sum, mlir::PatternRewriter& rewriter) {
   const llvm::ArrayRef<int32_t> dims = sum.getDims();
   // A kernel that reduces rows has each at hand for both passes.
@@ -43,13 +42,19 @@ mlir::LogicalResult sumSquaresInOnePass(ir::ReduceOp sum, mlir::PatternRewriter&
   if (!plain) return mlir::failure();
 
   ir::Builder b = builderAt(sum, rewriter);
-  b.setInsertionPointAfter(plain);
-  const Value squares = b.sum(b.mul(x, x), dims);
-  b.setInsertionPoint(sum);
+  b.setInsertionPoint(plain);
+  Value first = x;
   ir::Extent count = 1;
-  for (const int32_t dim : dims) count = count * ir::shapeOf(x)[dim];
-  const Value twice = b.mul(plain.getResult(), 2);
-  const Value excess = b.mul(mean, b.sub(twice, b.mul(mean, b.number(count))));
+  for (const int32_t dim : dims) {
+    first = b.slice(first, dim, 0, min(ir::shapeOf(x)[dim], 1));
+    count = count * ir::shapeOf(x)[dim];
+  }
+  const Value pivot = b.sum(first, dims);  // 0 on a device without rows.
+  const Value errors = b.sub(pivot, x);
+  const Value total = b.sum(errors, dims), squares = b.sum(b.mul(errors, errors), dims);
+  b.setInsertionPoint(sum);
+  const Value offset = b.sub(pivot, mean);
+  const Value excess = b.mul(offset, b.sub(b.mul(total, 2), b.mul(offset, b.number(count))));
   rewriter.replaceOp(sum, b.map(ir::Fn::Max, {b.sub(squares, excess), 0}));
   if (square.use_empty()) rewriter.eraseOp(square);
   return mlir::success();

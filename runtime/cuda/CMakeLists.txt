@@ -5,7 +5,7 @@ endif()
 add_subdirectory(kernels)
 
 # The decisions that need no GPU, so that they are tested everywhere.
-plait_library(plait_cuda_planning SOURCES data_sheets.cpp gpu_assignment.cpp waits.cpp nccl/cliques.cpp
+plait_library(plait_cuda_planning SOURCES copies.cpp data_sheets.cpp gpu_assignment.cpp waits.cpp nccl/cliques.cpp
               DEPENDS plait_cuda_launches)
 
 if(NOT PLAIT_CUDA OR NOT CUDAToolkit_FOUND)

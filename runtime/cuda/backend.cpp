@@ -5,6 +5,7 @@
 
 #include "runtime/cuda/call.h"
 #include "runtime/cuda/caller_stream.h"
+#include "runtime/cuda/copies.h"
 #include "runtime/cuda/data_sheets.h"
 #include "runtime/cuda/gpu_assignment.h"
 #include "runtime/cuda/nccl/network.h"
@@ -217,11 +218,11 @@ class CudaBackend final : public exec::Backend {
 
   Device& deviceOf(int32_t device) { return *gpuContextOf(device).find(device); }
 
-  /// Only full batches come often enough to repay it. Shards on different GPU contexts compute some things twice and
-  /// must get the same bits, which kernels chosen by each GPU context's own clock would not give.
+  /// Only full batches come often enough to repay it. Kernels chosen by each GPU context's own clock would not give
+  /// copies of a value the same bits.
   bool shouldTune(const exec::Binding& binding) const {
-    const bool sharded = std::ranges::any_of(plan_.groups, [](const plan::Group& group) { return group.shards() > 1; });
-    return !(network_ && sharded) && std::ranges::equal(binding.sizes, plan_.sizes, {}, {}, &plan::Size::bound);
+    return !(network_ && mayComputeCopies(plan_, *binding.entry)) &&
+           std::ranges::equal(binding.sizes, plan_.sizes, {}, {}, &plan::Size::bound);
   }
 
   void copy(int32_t device, void* to, const void* from, int64_t bytes) {

@@ -62,12 +62,13 @@ def test_max_pooling_gives_its_gradient_to_the_first_of_equal_elements(flags: tu
 
 
 @pytest.mark.parametrize("flags", [(), ("--dp", 2), ("--microbatches", 2)], ids=str)
-@pytest.mark.parametrize(("precision", "mean", "error"), [("f32", 10000, 1e-5), ("bf16", 100, 1e-3)])
+@pytest.mark.parametrize(("precision", "mean"), [("f32", 10000), ("bf16", 201)])
 def test_batch_norm_keeps_the_variance_beside_a_large_mean(
-    precision: str, mean: int, error: float, flags: tuple[object, ...]
+    precision: str, mean: int, flags: tuple[object, ...]
 ) -> None:
-    # The precision holds these integers exactly. The second channel has no spread at all.
+    # The precision holds these integers exactly. The second channel is constant but for one element.
     x = (mean + np.random.default_rng(2).integers(-2, 3, (8, 2, 20, 20)) * [[[1]], [[0]]]).astype(np.float32)
+    x[5, 1, 7, 7] += 1
     layers: list[Json] = [
         {"name": "same", "op": "conv", "in": "x", "out_channels": 2, "kernel_size": 1, "bias": False},
         {"name": "y", "op": "batch_norm", "momentum": 1},
@@ -78,4 +79,4 @@ def test_batch_norm_keeps_the_variance_beside_a_large_mean(
     after = trained(layers, {"x": x, "g": np.ones_like(x)}, weights, "--precision", precision, *flags)
     exact = x.astype(np.float64)
     assert after["y.running_mean"] == pytest.approx(exact.mean((0, 2, 3)), rel=1e-6)
-    assert after["y.running_var"] == pytest.approx(exact.var((0, 2, 3), ddof=1), abs=2 * error)
+    assert after["y.running_var"] == pytest.approx(exact.var((0, 2, 3), ddof=1), rel=1e-3)

@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "plait/compiler.h"
+#include "runtime/cuda/copies.h"
 #include "runtime/plan/file.h"
 
 namespace plait {
@@ -163,6 +164,20 @@ TEST(Plans, APackedProjectionIsPermutedAndUnboundWithoutCopies) {
   }
   block += R"({"op": "attention", "in": ["part0", "part1", "part2"], "heads": 4})";
   EXPECT_THAT(labels(planOf(languageModel(block)), "copy"), IsEmpty());
+}
+
+TEST(Plans, ReplicasComputeCopiesOnlyOfWhatHasNoSamples) {
+  const auto copies = [](const std::string& operand) {
+    const std::string model = R"({"plait": 1, "sizes": {"batch": 4}, "inputs": {"x": {"shape": ["batch", 6, 16]}},
+      "layers": [{"name": "s", "op": "parameter", "shape": [6, 16]}, {"name": "sum", "op": "add", "in": ["x", "s"]},
+        {"name": "y", "op": "linear", "in": ")" +
+                              operand + R"(", "out_features": 16}, {"op": "mul", "in": ["y", "sum"]},
+        {"name": "loss", "op": "mean"}], "entries": {"train": {"loss": "loss", "optimizer": {"type": "sgd", "lr": 1}}}})";
+    const plan::Plan plan = planOf(model, {Source::fromText(R"({"plait": 1, "dp": 2})", "s.json")});
+    return cuda::mayComputeCopies(plan, plan.entries[0]);
+  };
+  EXPECT_FALSE(copies("x"));
+  EXPECT_TRUE(copies("s"));
 }
 
 // The tests below look for these words, so they must be the ones that the compiler uses.

@@ -54,7 +54,7 @@ class MatmulPlanner final : public LibraryOp {
   std::string cacheKey_;
   CublasHandle handle_;
   std::map<GemmShape, std::shared_ptr<Choice>> choices_;
-  std::map<std::string, bool> fuses_;  ///< For the chains that were timed.
+  std::map<std::string, bool> fuses_;  ///< For the chains of full batches, which keep their first answer.
 };
 
 bool MatmulPlanner::mayUseHopper(const GemmShape& shape, Queue& queue) const {
@@ -111,9 +111,10 @@ Work MatmulPlanner::prepareChain(Operations operations, const exec::Frame& frame
       cache.write(cacheKey_ + key, *faster ? "fused" : "apart");
     }
   }
-  const auto timed = fuses_.find(key);
-  const bool fuses = timed != fuses_.end() ? timed->second : likelyRepaysFusing(*matmul, queue.multiprocessors());
-  return fuses ? fuse(operations, frame, arena, queue) : Work();
+  const bool likely = likelyRepaysFusing(*matmul, queue.multiprocessors());
+  if (tune) fuses_.try_emplace(key, likely);
+  const auto known = fuses_.find(key);
+  return (known != fuses_.end() ? known->second : likely) ? fuse(operations, frame, arena, queue) : Work();
 }
 
 const std::shared_ptr<MatmulPlanner::Choice>& MatmulPlanner::choose(const GemmShape& shape, Queue& queue, bool tune) {

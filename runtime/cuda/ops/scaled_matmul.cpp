@@ -32,7 +32,16 @@ class ScaledMatmulPlanner final : public LibraryOp {
  public:
   explicit ScaledMatmulPlanner(const GpuContext& gpuContext) : gpuName_(gpuContext.properties.name) {
     constexpr int kFirstWithFp8 = 89;
-    if (gpuContext.plan.fp8 && gpuContext.properties.architecture < kFirstWithFp8) {
+    const auto isFp8 = [](const plan::Instruction& instruction) {
+      const auto* call = std::get_if<plan::Call>(&instruction.operation);
+      return call != nullptr && call->op == "scaled_matmul";
+    };
+    const auto usesFp8 = [&](const plan::Entry& entry) {
+      return std::ranges::any_of(entry.fragments, [&](const plan::Fragment& fragment) {
+        return std::ranges::any_of(fragment.instructions, isFp8);
+      });
+    };
+    if (gpuContext.properties.architecture < kFirstWithFp8 && std::ranges::any_of(gpuContext.plan.entries, usesFp8)) {
       throw InputError("the precision fp8 needs a GPU of compute capability 8.9 or later, and " + gpuName_ +
                        " is older; use bf16");
     }

@@ -129,7 +129,7 @@ class Gemms : public testing::TestWithParam<int> {
       return 4 * (matrix.transposed ? row * matrix.pitch + column : column * matrix.pitch + row);
     };
     float value = -1;
-    for (const auto& [shape, a, b, c, bias] : blocks) {
+    for (const auto& [shape, a, b, c, bias, aScales, bScales] : blocks) {
       const int64_t row = (target - c) / 4 % shape.c.pitch;
       const int64_t column = (target - c) / 4 / shape.c.pitch;
       if (target < c || row >= shape.m || column >= shape.n) continue;
