@@ -14,6 +14,7 @@ RUNS: dict[str, tuple[int, list[object]]] = {
     "wide-linear": (3, ON_DIGITS),
     "four-devices": (4, ON_DIGITS),
     "generator-critic": (5, [*ON_DIGITS, "--entry", "fit_critic", "--entry", "fit_generator"]),
+    "experts": (4, ["--tokens", ROOT / "LICENSE", "--eval-tokens", ROOT / "LICENSE"]),
     "gpt": (8, ["--tokens", ROOT / "LICENSE", "--eval-tokens", ROOT / "LICENSE"]),
 }
 KERNEL_TOOL = PLAIT.with_name("plait-kernels")
@@ -36,7 +37,8 @@ def test_learns(name: str) -> None:
     losses = []
     for steps in (0, 20):
         plait("train", *example(name), *RUNS[name][1], "--steps", steps, "--log", "log")
-        losses.append(read_log("log")[-1]["metrics"]["loss"])
+        metrics = read_log("log")[-1]["metrics"]
+        losses.append(metrics["text_loss" if "text_loss" in metrics else "loss"])
     assert losses[1] < 0.7 * losses[0]
 
 

@@ -120,7 +120,8 @@ std::vector<int64_t> passesOf(const plan::Plan& plan, const std::string& part) {
       return view.strides.size() > 1 && std::ranges::count(view.strides, plan::Extent::Zero) == 0;
     };
     const auto* kernel = std::get_if<plan::Kernel>(&instruction.operation);
-    const int64_t count = kernel != nullptr ? std::ranges::count_if(kernel->parts[0].operands, isFull) : 0;
+    const bool hasRows = kernel != nullptr && plan.extents[kernel->parts[0].shape[0]].upperBound > 1;
+    const int64_t count = hasRows ? std::ranges::count_if(kernel->parts[0].operands, isFull) : 0;
     if (count > 0) passes.push_back(count);
   }
   return passes;
@@ -173,7 +174,7 @@ TEST(Plans, ReplicasComputeCopiesOnlyOfWhatHasNoSamples) {
         {"name": "y", "op": "linear", "in": ")" +
                               operand + R"(", "out_features": 16}, {"op": "mul", "in": ["y", "sum"]},
         {"name": "loss", "op": "mean"}], "entries": {"train": {"loss": "loss", "optimizer": {"type": "sgd", "lr": 1}}}})";
-    const plan::Plan plan = planOf(model, {Source::fromText(R"({"plait": 1, "dp": 2})", "s.json")});
+    const plan::Plan plan = planOf(model, {.flags = {.dp = 2}});
     return cuda::mayComputeCopies(plan, plan.entries[0]);
   };
   EXPECT_FALSE(copies("x"));

@@ -83,7 +83,7 @@ TEST_F(EmulatorTest, CudnnGetsTheSamplesThatLengthsDescribe) {
   const plan::ExtentValues values({0, 1, 3, 5});
   int32_t queries[5];
   int32_t keys[5];
-  cuda::addAttentionAround(list_, attention, {values, layout, 0}, arena, {queries, keys});
+  cuda::addAttentionAround(list_, attention, {values, layout, 0}, arena, {queries, keys, 0, 3});
   gpu_->run(list_.take());
   EXPECT_THAT(queries, ::testing::ElementsAre(3, 3, 1, 1, 1));
   EXPECT_THAT(keys, ::testing::ElementsAre(3, 2, 1, 1, 1));

@@ -49,7 +49,7 @@ def complete(example, form):
     head = take(ops, ALIAS)
     if "plait.strategy" not in example:
         head.append(DEFAULT_STRATEGY)
-    if "plait.group" not in example and reached("placed"):
+    if "plait.group " not in example and reached("placed"):
         head.append(DEFAULT_GROUP)
     head += take(ops, DECLARATION)
     if "plait.entry" in example:

@@ -50,7 +50,7 @@ struct AttentionArguments {
   /// [batch]: the part of each sample that cuDNN computes. It is 1 query and 1 key where cuDNN cannot.
   int *libraryQueries, *libraryKeys;
   Count libraryFirstKey, libraryKeyEnd;  ///< The keys that cuDNN gets.
-  bool libraryAlignsEnds;
+  Count libraryAlignsEnds;
   Count places;  ///< The tiles of results, over which the blocks take turns.
 };
 
