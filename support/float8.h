@@ -28,7 +28,8 @@ struct Float8 {
 
   constexpr float value() const {
     const uint32_t code = bits & 0x7FU;
-    const bool infinite = code == kLargestBits + 1 && code != 0x7F;
+    constexpr bool kHasInfinity = kLargestBits < 0x7E;
+    const bool infinite = kHasInfinity && code == kLargestBits + 1;
     const float special = infinite ? std::numeric_limits<float>::infinity() : std::numeric_limits<float>::quiet_NaN();
     const float finite = code < kFirstNormal ? static_cast<float>(code) * kSmallest
                                              : std::bit_cast<float>((code + kExponentShift) << kDropped);

@@ -54,7 +54,7 @@ def write_copies(model: dict[str, Any], folder: Path) -> tuple[Path, Path]:
     for name in names[1:]:
         model["layers"].append({"name": f"with_{name}", "op": "add", "in": [total, name]})
         total = f"with_{name}"
-    model["entries"] = {"train": model["entries"]["train"] | {"loss": total}}
+    model["entries"] = {"train": model["entries"]["train"] | {"loss": total, "outputs": []}}
     rules = [{"layers": [name], "devices": [device]} for device, name in enumerate(names)]
     # In a stage of their own, or a copy would wait for the others' losses before it starts.
     rules.append({"layers": ["with_*"], "devices": [0]})

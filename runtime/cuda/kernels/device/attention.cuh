@@ -345,6 +345,7 @@ DEVICE void keyGradients(const AttentionArguments& a, i64 place) {
 template <void (&kWork)(const AttentionArguments&, i64)>
 DEVICE void attentionTiles(const AttentionArguments& a) {
   followPreviousKernel();
+  if (libraryTakesAll(a)) return;
 #pragma unroll 1
   for (i64 place = blockIdx.x; place < a.places; place += gridDim.x) {
     kWork(a, place);

@@ -112,6 +112,15 @@ DEVICE bool libraryTakes(const AttentionArguments& a, i64 sample) {
   return a.libraryQueries && a.libraryQueries[sample] > 1;
 }
 
+/// Every key of every sample, so that nothing is left to compute or to clear. The whole warp must call it.
+DEVICE bool libraryTakesAll(const AttentionArguments& a) {
+  if (!a.libraryQueries) return false;
+  bool leaves = false;
+  for (i64 sample = threadIdx.x % 32; sample < a.batch; sample += 32)
+    leaves |= (a.libraryQueries[sample] <= 1) | (a.libraryKeys[sample] < a.libraryKeyEnd - a.libraryFirstKey);
+  return vote(leaves) == 0;
+}
+
 /// Finds the tiles in which a block's rows see something. With `kKeyRows`, the rows are keys and the columns queries.
 /// All threads of a warp must make each call.
 template <class Tiles, bool kKeyRows>
