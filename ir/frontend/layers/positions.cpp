@@ -159,6 +159,7 @@ void limitLength(const Context& c, const Extent& length) {
   mlir::StringAttr exempt;
   if (const auto input = c.find("unless_given")) {
     std::vector<std::string> names;
+    names.reserve(c.model.inputs.size());
     for (const frontend::Input& known : c.model.inputs) names.push_back(known.name);
     exempt = c.b.getStringAttr(names[input->choice(names)]);
     text += fmt::format(", the model's number of positions, unless the data has {}", input->string());
