@@ -157,11 +157,12 @@ TEST(Plans, APackedProjectionIsPermutedAndUnboundWithoutCopies) {
     {"op": "transpose", "dim0": 0, "dim1": 2},
     {"name": "packed", "op": "transpose", "dim0": 1, "dim1": 3},)";
   for (const std::string index : {"0", "1", "2"}) {
-    block += R"({"op": "select", "in": "packed", "dim": 0, "index": )" + index + R"(},
+    block += R"({"op": "select", "in": "packed", "dim": 0, "index": )" + index;
+    block += R"(},
       {"op": "transpose", "dim0": 0, "dim1": 1},
       {"op": "transpose", "dim0": 1, "dim1": 2},
-      {"op": "reshape", "shape": ["batch", 16, 32], "name": "part)" +
-             index + R"("},)";
+      {"op": "reshape", "shape": ["batch", 16, 32], "name": "part)";
+    block += index + R"("},)";
   }
   block += R"({"op": "attention", "in": ["part0", "part1", "part2"], "heads": 4})";
   EXPECT_THAT(labels(planOf(languageModel(block)), "copy"), IsEmpty());

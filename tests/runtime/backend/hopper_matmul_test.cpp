@@ -116,7 +116,7 @@ TEST_P(BackendTest, MatmulEpilogues) {
     k.add();
   }
   {
-    const plan::Matmul matmul = matmulOf(rig, {kEpilogueRows, 2 * 136, 9});
+    const plan::Matmul matmul = matmulOf(rig, {kEpilogueRows, 272, 9});
     addWithEpilogue(rig, matmul, false);
     KernelBuilder k(rig, "two halves", {{kEpilogueRows, 136}});
     const int32_t gated = k(Opcode::Mul, k.load(columnsOf(rig, matmul)), k.load(columnsOf(rig, matmul, 136)));
@@ -131,7 +131,7 @@ TEST_P(BackendTest, MatmulEpilogues) {
 TEST_P(BackendTest, MatmulAddends) {
   Rig rig;
   for (const bool turnedB : {false, true}) {
-    plan::Matmul sum = matmulOf(rig, {131, 2 * 264, 70}, false, turnedB);
+    plan::Matmul sum = matmulOf(rig, {131, 528, 70}, false, turnedB);
     sum.accumulate = Accumulate::Always;
     for (int64_t first = 0; const auto& [n, k] : {std::pair{264, 3}, {8, 64}, {256, 17}}) {
       plan::Matmul thin = matmulOf(rig, {131, n, k}, false, turnedB);
