@@ -23,14 +23,17 @@ test:
 	ctest --preset default --parallel $(JOBS)
 
 # A short pass under AddressSanitizer and UBSan: the readers of files, and the compiler and the CPU on random models.
+# `Arithmetic` judges a share of the models, so it keeps its usual number of seeds.
 SANITIZED_TESTS = support_test io_test plan_test executor_test frontend_test property_test
+SANITIZED = ASAN_OPTIONS=allow_user_poisoning=0 PLAIT_SOURCE_DIR=$(CURDIR) build-asan/tests/bin
 test-sanitized:
 	@tools/setup/install-packages.sh build test sanitize
 	cmake --preset asan --log-level=WARNING >/dev/null
 	cmake --build --preset asan --parallel $(JOBS) --target $(SANITIZED_TESTS)
 	set -e; for test in $(SANITIZED_TESTS); do \
-	  ASAN_OPTIONS=allow_user_poisoning=0 PLAIT_SOURCE_DIR=$(CURDIR) PLAIT_SEEDS=0-39 build-asan/tests/bin/$$test --gtest_brief=1; \
+	  PLAIT_SEEDS=0-39 $(SANITIZED)/$$test --gtest_brief=1 --gtest_filter='-Arithmetic.*'; \
 	done
+	$(SANITIZED)/property_test --gtest_brief=1 --gtest_filter='Arithmetic.*'
 
 # The path for several GPUs in one process, on a machine with one.
 test-stand-in: .venv/nccl/ready
