@@ -55,7 +55,10 @@ plan::Plan makePlan(const Source& model, const CompileOptions& options, Verifica
   plan.warnings = std::move(warnings);
   plan.precisionByDefault = imported.precisionByDefault;
   for (plan::Entry& entry : plan.entries) {
-    for (plan::Input& input : entry.inputs) input.shifted = imported.shiftedInputs.contains(input.name);
+    for (plan::Input& input : entry.inputs) {
+      input.shifted = imported.shiftedInputs.contains(input.name);
+      input.guarded = options.checkIndicesOnDevices;
+    }
   }
   for (plan::State& state : plan.states) {
     state.base = imported.baseWeights.contains(state.name);

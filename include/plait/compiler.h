@@ -84,6 +84,9 @@ struct CompileOptions {
   /// The cluster that `inspect` predicts times for, which the plan keeps. Without a text, its name may be a preset's.
   std::optional<Source> cluster;
   OptimizerFlags optimizer = {};
+  /// The plan checks token ids and labels itself, so that those in GPU memory need not pass through the host first.
+  /// `wait` then reports one that is out of range, and the call has changed nothing.
+  bool checkIndicesOnDevices = false;
 };
 
 struct Compiled {

@@ -51,8 +51,7 @@ GpuProperties propertiesOf(int gpu) {
           .multiprocessors = attributeOf(device, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT),
           .architecture = 10 * attributeOf(device, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) +
                           attributeOf(device, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR),
-          .memoryBytes = static_cast<int64_t>(memory),
-          .maxSharedBytes = attributeOf(device, CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)};
+          .memoryBytes = static_cast<int64_t>(memory)};
 }
 
 // Destructors enter contexts too, so this cannot throw.

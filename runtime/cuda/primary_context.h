@@ -20,7 +20,6 @@ struct GpuProperties {
   int multiprocessors = 0;
   int architecture = 0;  ///< 90 for Hopper.
   int64_t memoryBytes = 0;
-  int64_t maxSharedBytes = 0;  ///< Of a block.
 };
 
 /// It creates no context.

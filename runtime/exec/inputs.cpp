@@ -93,10 +93,10 @@ void fillDefault(Backend& backend, int lane, const plan::Input& input, const Sta
 
 void scatterFromGpu(Backend& backend, Copier& copier, int lane, const plan::Input& input, const StagedTensor& staged,
                     const Argument& argument, CallerMemory& caller) {
-  const bool verbatim =
-      input.limits.empty() && !argument.rows && std::ranges::all_of(staged.parts, [&](const StagedPart& part) {
-        return part.dtype == input.dtype && part.runs.size() == 1;
-      });
+  const bool verbatim = (input.limits.empty() || input.guarded) && !argument.rows &&
+                        std::ranges::all_of(staged.parts, [&](const StagedPart& part) {
+                          return part.dtype == input.dtype && part.runs.size() == 1;
+                        });
   if (!verbatim) {
     const Tensor host(argument.tensor.dtype, argument.tensor.shape);
     backend.fetch(argument.tensor.data, host.bytes(), caller.stream);

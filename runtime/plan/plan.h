@@ -123,6 +123,7 @@ struct Input {
   std::vector<IndexLimit> limits;
   std::vector<Shard> copies;  ///< Where the host writes it. Empty where only its shape matters.
   bool shifted = false;       ///< The model drops its first position, as one does that shifts its own labels.
+  bool guarded = false;       ///< The entry has a `Fault` output for each of the `limits`.
 };
 
 /// A scalar that the host writes before each call.

@@ -315,10 +315,14 @@ def test_ctrl_c_gets_through_while_the_devices_work(tmp_path):
     pipe.write_text("{}")
 
 
-def test_gpu_tensors_join_the_current_stream():
+def require_gpu():
     if not torch.cuda.is_available():
         assert not os.environ.get("PLAIT_REQUIRE_GPU")
         pytest.skip("needs a GPU")
+
+
+def test_gpu_tensors_join_the_current_stream():
+    require_gpu()
     twin = copy.deepcopy(module := Net().cuda())
     optimizer, (x, y) = SGD(twin.parameters(), lr=0.1), batch()
     model = parallel(
@@ -334,3 +338,13 @@ def test_gpu_tensors_join_the_current_stream():
                 got = model(x) + model.fit(x, y)
                 assert_close(got, twin(x).detach() + step(optimizer, twin.fit(x, y)), **CLOSE)
     assert_same_weights(model, twin.cpu())
+
+
+def test_gpu_token_ids_are_checked_on_the_gpu():
+    require_gpu()
+    module, ids = torch.nn.Embedding(5, 3), torch.tensor([[0, 4], [2, 1]], device="cuda")
+    model = plait.parallelize(module, ids, backend="cuda")
+    assert_close(model(ids).cpu(), module(ids.cpu()).detach())
+    model(ids + 1)
+    with pytest.raises(plait.InputError, match="outside 0 to 4"):
+        model.close()

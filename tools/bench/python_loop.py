@@ -4,9 +4,11 @@ It needs the wheel. The module is the benchmark's own PyTorch model, so any cost
 """
 
 import argparse
+import functools
 import json
 import statistics
 import time
+from collections.abc import Callable
 from typing import Any
 
 import plait
@@ -14,6 +16,7 @@ import torch
 from torch_models import MODELS
 from workloads import WORKLOADS, add_program_option, model_path, read_model, run_plait
 
+ROUNDS = 3
 SAMPLES = 7
 SAMPLE_SECONDS = 0.2
 
@@ -39,28 +42,34 @@ def main() -> None:
     options = parser.parse_args()
     spec, precision = read_model(options.workload), WORKLOADS[options.workload].precision
 
-    flags = ("--precision", precision, "--backend", options.backend, "--format", "json")
-    bench = json.loads(run_plait(options.plait, "bench", model_path(options.workload), *flags))["step_seconds"]
-    print(f"plait bench: {bench * 1e3:.3f} ms", flush=True)
+    def bench() -> float:
+        flags = ("--precision", precision, "--backend", options.backend, "--format", "json")
+        return float(
+            json.loads(run_plait(options.plait, "bench", model_path(options.workload), *flags))["step_seconds"]
+        )
 
     module = MODELS[options.workload](spec["sizes"])
-    batch = module.random_batch(spec["sizes"]["batch"])
+    rows = module.random_batch(spec["sizes"]["batch"])
     settings = spec["entries"]["train"]["optimizer"]
     kind = torch.optim.AdamW if settings["type"] == "adamw" else torch.optim.SGD
-    started = time.perf_counter()
+    batches = {device: {name: x.to(device) for name, x in rows.items()} for device in ("cpu", options.backend)}
     model = plait.parallelize(
         module,
-        batch,
+        batches[options.backend],
         optimizer=kind(module.parameters(), lr=settings["lr"]),
         clip_grad_norm=settings.get("clip_grad_norm"),
         precision=precision,
         backend=options.backend,
         check=False,
     )
-    print(f"parallelize: {time.perf_counter() - started:.1f} s", flush=True)
-    for device in dict.fromkeys(("cpu", options.backend)):
-        seconds = seconds_per_step(model, {name: x.to(device) for name, x in batch.items()})
-        print(f"Python, with inputs on {device}: {seconds * 1e3:.3f} ms, {seconds / bench - 1:+.1%}", flush=True)
+    ways: dict[str, Callable[[], float]] = {"plait bench": bench}
+    for device, batch in batches.items():
+        ways[f"Python, with inputs on {device}"] = functools.partial(seconds_per_step, model, batch)
+    # In turns, since a card slows down as it warms up.
+    rounds = [[measure() for measure in ways.values()] for _ in range(ROUNDS)]
+    seconds = [statistics.median(times) for times in zip(*rounds, strict=True)]
+    for name, own in zip(ways, seconds, strict=True):
+        print(f"{name}: {own * 1e3:.3f} ms, {own / seconds[0] - 1:+.1%}")
 
 
 if __name__ == "__main__":

@@ -161,6 +161,7 @@ json::Value parseSource(const Source& source) {
 Imported importModel(mlir::MLIRContext& context, const Source& source, const CompileOptions& options) {
   Model model = readModel(parseSource(source), layers::signatures(), options.sizes);
   applyOptimizerFlags(options.optimizer, model);
+  model.checksIndicesOnDevices = options.checkIndicesOnDevices;
   const json::Value file = options.strategy ? parseSource(*options.strategy) : json::Value();
   StrategyFlags flags = options.flags;
   if (!flags.precision && options.precision != "f32") flags.precision = options.precision;

@@ -155,6 +155,7 @@ struct Model {
   std::vector<Sharing> sharings;
   std::vector<Entry> entries;
   std::vector<std::string> warnings;
+  bool checksIndicesOnDevices = false;  ///< See `CompileOptions`.
 };
 
 using SizeOverrides = std::span<const std::pair<std::string, int64_t>>;

@@ -3,6 +3,7 @@
 
 #include "ir/frontend/json/limits.h"
 #include "ir/frontend/layers/context.h"
+#include "support/text.h"
 
 namespace plait::layers {
 
@@ -83,10 +84,11 @@ Value Context::conform(Value x, llvm::ArrayRef<Extent> shape) const {
 void Context::guardIndices(Value ids, const Extent& limit, std::optional<int64_t> ignored) const {
   mlir::Operation* source = ids.getDefiningOp();
   while (llvm::isa<ir::ReshapeOp, ir::TransposeOp>(source)) source = source->getOperand(0).getDefiningOp();
-  if (auto input = llvm::dyn_cast<ir::InputOp>(source); input && limit.asConstant()) {
+  auto input = llvm::dyn_cast<ir::InputOp>(source);
+  if (input && limit.asConstant()) {
     b.make<ir::LimitOp>(input.getNameAttr(), b.getI64IntegerAttr(*limit.asConstant()),
                         ignored ? b.getI64IntegerAttr(*ignored) : mlir::IntegerAttr());
-    return;
+    if (!model.checksIndicesOnDevices) return;
   }
   if (llvm::isa<ir::IndexOp>(source)) {
     const Extent count = typeOf(ids).elements();
@@ -96,8 +98,9 @@ void Context::guardIndices(Value ids, const Extent& limit, std::optional<int64_t
   }
   Value outside = b.add(b.less(ids, 0), b.less(b.integer(limit - 1), ids));
   if (ignored) outside = b.select(b.equal(ids, b.integer(*ignored)), 0, outside);
+  const std::string origin = input ? "in input " + quote(input.getName()) : "that the model computed";
   b.output(b.total(asFloat(outside)),
-           fmt::format("{}: an index that the model computed is outside 0 to {}", title(), (limit - 1).str()),
+           fmt::format("{}: an index {} is outside 0 to {}", title(), origin, (limit - 1).str()),
            ir::OutputRole::Fault);
 }
 

@@ -1,8 +1,8 @@
 # What prepares launches needs no toolkit, so the tests can run it on an emulated GPU anywhere.
 plait_op_table(ops ops runtime/cuda/kernels/operations.h plait::cuda KernelOp kernelOps ops)
 plait_library(plait_cuda_launches
-  SOURCES ${ops} bucket.cpp chain.cpp combine.cpp disk_cache.cpp generated.cpp hopper_matmul.cpp launch_list.cpp
-          operations.cpp packed_convolution.cpp short_attention.cpp sources.cpp ../matmul/gemm.cpp
+  SOURCES ${ops} bucket.cpp chain.cpp combine.cpp disk_cache.cpp generated.cpp hopper_attention.cpp
+          hopper_matmul.cpp launch_list.cpp operations.cpp packed_convolution.cpp sources.cpp ../matmul/gemm.cpp
   DEPENDS plait_bind)
 set_target_properties(plait_cuda_launches PROPERTIES UNITY_BUILD ON)
 

@@ -41,16 +41,18 @@ class CudaGpu final : public Gpu {
   bool isHopper() const override { return architecture_ == kHopper; }
 
   hopper::TensorMap describeBoxes(const Tensor& tensor) const override {
-    void* encode = nullptr;
-    check(cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", &encode, 12000, cudaEnableDefault),
-          "finding the driver's tensor maps");
-    const auto [dense, other, groups] = std::bit_cast<std::array<cuuint64_t, 3>>(tensor.shape);
-    const auto [pitch, groupStride] = std::bit_cast<std::array<cuuint64_t, 2>>(tensor.strides);
-    const std::array shape{dense, other, groups};
+    static void* const encode = [] {
+      void* function = nullptr;
+      check(cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", &function, 12000, cudaEnableDefault),
+            "finding the driver's tensor maps");
+      return function;
+    }();
     const cuuint32_t width = tensor.floats ? 4 : 2;
-    const std::array strideBytes{width * pitch, width * groupStride};
-    const std::array<cuuint32_t, 3> box{128 / width, hopper::kBox, 1};
-    constexpr std::array<cuuint32_t, 3> kEveryElement{1, 1, 1};
+    const std::vector<cuuint64_t> shape(tensor.shape.begin(), tensor.shape.end());
+    std::vector<cuuint64_t> strideBytes;
+    for (const int64_t stride : tensor.strides) strideBytes.push_back(stride * width);
+    const std::array<cuuint32_t, 4> box{128 / width, hopper::kBox, 1, 1};
+    constexpr std::array<cuuint32_t, 4> kEveryElement{1, 1, 1, 1};
     CUtensorMap map;
     const CUresult status = reinterpret_cast<PFN_cuTensorMapEncodeTiled_v12000>(encode)(
         &map, tensor.floats ? CU_TENSOR_MAP_DATA_TYPE_FLOAT32 : CU_TENSOR_MAP_DATA_TYPE_BFLOAT16, shape.size(),
@@ -73,13 +75,6 @@ class CudaGpu final : public Gpu {
     }
     const auto known = module.functions.find(code.name);
     return known != module.functions.end() ? known->second : module.functions[code.name] = find(module, code);
-  }
-
-  int64_t maxSharedBytes() const override {
-    int bytes = 0;
-    check(cudaDeviceGetAttribute(&bytes, cudaDevAttrMaxSharedMemoryPerBlockOptin, gpu_),
-          "reading the size of a GPU's shared memory");
-    return bytes;
   }
 
   std::shared_ptr<std::byte> allocate(int64_t bytes, std::span<const std::byte> contents) override {

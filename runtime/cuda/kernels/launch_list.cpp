@@ -21,6 +21,12 @@ std::byte* LaunchList::scratch(int64_t bytes) {
   return scratch_.get();
 }
 
+unsigned* LaunchList::counter() {
+  if (!counter_) counter_ = gpu_->allocate(sizeof(unsigned), std::array<std::byte, sizeof(unsigned)>{});
+  uses_.push_back(counter_);
+  return reinterpret_cast<unsigned*>(counter_.get());
+}
+
 const std::byte* LaunchList::upload(std::span<const std::byte> bytes) {
   if (bytes.empty()) return nullptr;
   const std::shared_ptr<std::byte> copy = gpu_->allocate(std::ssize(bytes), bytes);

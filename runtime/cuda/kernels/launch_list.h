@@ -8,6 +8,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "plait/error.h"
@@ -34,16 +35,16 @@ class Gpu {
     int64_t blocksPerMultiprocessor = 1;
   };
 
-  /// With the dense axis first. The strides are those of the other two, in elements.
+  /// With the dense axis first. The strides are those of the others, in elements.
   struct Tensor {
     const void* data = nullptr;
     bool floats = false;  ///< f32, and else bf16.
-    std::array<int64_t, 3> shape{};
-    std::array<int64_t, 2> strides{};
+    std::vector<int64_t> shape;
+    std::vector<int64_t> strides;
   };
 
   virtual ~Gpu() = default;
-  /// Whether it has compute capability 9.0, as `describeBoxes` and the Hopper matmul need.
+  /// Whether it has compute capability 9.0, as `describeBoxes` and the Hopper kernels need.
   virtual bool isHopper() const { return false; }
   virtual hopper::TensorMap describeBoxes(const Tensor& /*tensor*/) const {
     throw InternalError("this GPU has no copy engine for tensors");
@@ -51,8 +52,6 @@ class Gpu {
   /// Clusters, and launches that overlap, came together in compute capability 9.0.
   virtual bool hasClusters() const = 0;
   virtual Function function(const KernelCode& code) = 0;
-  /// The most shared memory that a block can have.
-  virtual int64_t maxSharedBytes() const = 0;
   /// Device memory that starts with `contents`.
   virtual std::shared_ptr<std::byte> allocate(int64_t bytes, std::span<const std::byte> contents) = 0;
 };
@@ -79,6 +78,17 @@ class LaunchList {
 
   /// Memory for this operation's launches, which the stream's other operations overwrite.
   std::byte* scratch(int64_t bytes);
+  /// Points each pointer at an array of its own in such memory. Those of empty arrays become null.
+  template <class... T>
+  void scratch(std::pair<T*&, int64_t>... arrays) {
+    const auto bytes = []<class U>(const std::pair<U*&, int64_t>& array) {
+      return roundUp(array.second * static_cast<int64_t>(sizeof(U)), 128);
+    };
+    std::byte* next = scratch((bytes(arrays) + ...));
+    ((arrays.first = arrays.second > 0 ? reinterpret_cast<T*>(next) : nullptr, next += bytes(arrays)), ...);
+  }
+  /// A word that each launch finds at 0, and must leave so.
+  unsigned* counter();
   /// A copy on the device, which lasts as long as this operation's launches.
   const std::byte* upload(std::span<const std::byte> bytes);
 
@@ -97,9 +107,16 @@ class LaunchList {
   int64_t multiprocessors_;
   std::shared_ptr<std::byte> scratch_;
   int64_t scratchBytes_ = 0;
+  std::shared_ptr<std::byte> counter_;
   std::vector<std::shared_ptr<void>> uses_;
   std::vector<Launch> launches_;
 };
+
+/// An argument of `LaunchList::scratch`.
+template <class T>
+std::pair<T*&, int64_t> arrayOf(T*& pointer, int64_t count) {
+  return {pointer, count};
+}
 
 /// A kernel that calls `function`, with its template arguments, from the file `header` of runtime/cuda/kernels/device.
 /// It gets so few registers that `residentBlocks` fit on a multiprocessor.

@@ -72,6 +72,8 @@ void addGemm(LaunchList& list, const GemmShape& shape, const GemmPointers& point
 
 KernelCode combineKernel(plan::Collective::Reduction reduction);
 KernelCode clearKernel();
+/// Sums up the mask and the documents of an attention, a block for each sample.
+KernelCode surveyKernel();
 
 /// The sources that `entries`, or if it is empty all, are likely to need: each once, in the order of their first use.
 std::vector<std::string> sourcesOf(const plan::Plan& plan, std::span<const std::string> entries);

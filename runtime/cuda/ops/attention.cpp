@@ -10,7 +10,8 @@
 #include "runtime/cuda/cudnn/fused_attention.h"
 #include "runtime/cuda/cudnn/library.h"
 #include "runtime/cuda/gpu_context.h"
-#include "runtime/cuda/kernels/short_attention.h"
+#include "runtime/cuda/kernels/compiler.h"
+#include "runtime/cuda/kernels/hopper_attention.h"
 #include "runtime/cuda/matmul/gemm.h"
 #include "runtime/cuda/status.h"
 #include "runtime/plan/ops/attention.h"
@@ -18,15 +19,6 @@
 
 namespace plait::cuda {
 namespace {
-
-/// In the order of `AttentionOperand`.
-std::vector<const plan::View*> operandsOf(const plan::Attention& attention) {
-  std::vector<const plan::View*> views{&attention.q, &attention.k, &attention.v, &attention.out};
-  if (const auto& gradients = attention.gradients) {
-    views.insert(views.end(), {&gradients->dOut, &gradients->dq, &gradients->dk, &gradients->dv});
-  }
-  return views;
-}
 
 /// cuDNN gives each key-value head an equal run of query heads, where a shard may begin or end inside a run.
 bool headsPairEvenly(const plan::Attention& attention, const exec::Frame& frame) {
@@ -97,7 +89,7 @@ std::optional<AttentionShape> fusedShape(const plan::Attention& attention, const
       frame.offset(attention.statistics) % 16 != 0) {
     return std::nullopt;
   }
-  const std::vector<const plan::View*> operands = operandsOf(attention);
+  const std::vector<const plan::View*> operands = attention.sequences();
   for (size_t i = 0; i < operands.size(); ++i) {
     const int64_t position = frame[operands[i]->strides[1]];
     // The stride of a single sample is never used, but cuDNN checks it.
@@ -137,7 +129,8 @@ class AttentionPlanner final : public LibraryOp {
       : context_(gpuContext.context),
         gpu_(gpuContext.properties),
         extents_(gpuContext.plan.extents),
-        mayUseCudnn_(gpuContext.mayUseCudnn) {}
+        mayUseCudnn_(gpuContext.mayUseCudnn),
+        kernels_(gpuContext.matmuls) {}
 
   /// cuDNN compiles for a second or more for each shape, and Plait's own kernels take any. So it gets only the lengths
   /// that are likely to come again: those of the first call, and the longest.
@@ -146,13 +139,17 @@ class AttentionPlanner final : public LibraryOp {
     const auto atBound = [&](plan::Extent length) { return frame[length] == extents_[length].upperBound; };
     if (!mayUseCudnn_ || (prepared_.contains(&call) && !(atBound(attention.queries) && atBound(attention.keys))))
       return;
-    if (shortAttentionBeatsCudnn(attention, frame, gpu_.multiprocessors, gpu_.maxSharedBytes)) return;
+    if (prefersOwnKernels(attention, frame)) return;
     for (const AttentionShape& run : runsOf(fusedShape(attention, frame))) build(run);
   }
   bool preparesInBackground() const override { return true; }
   Work prepare(const plan::Call& call, const exec::Frame& frame, std::byte* arena, Queue& queue, bool tune) override;
 
  private:
+  bool prefersOwnKernels(const plan::Attention& attention, const exec::Frame& frame) const {
+    return gpu_.architecture == kHopper && kernels_ != MatmulKernels::Cublas && isHopperAttention(attention, frame) &&
+           (kernels_ == MatmulKernels::Own || fillsHopper(attention, frame, gpu_.multiprocessors));
+  }
   void build(const AttentionShape& shape);
   /// Null unless cuDNN has been asked for the shape, and has taken it.
   std::shared_ptr<FusedAttention> find(const AttentionShape& shape) const {
@@ -164,6 +161,7 @@ class AttentionPlanner final : public LibraryOp {
   const GpuProperties& gpu_;
   const plan::ExtentTable& extents_;
   bool mayUseCudnn_;
+  MatmulKernels kernels_;
   std::set<const plan::Call*> prepared_;
   std::map<AttentionShape, std::shared_future<std::shared_ptr<FusedAttention>>> built_;
 };
@@ -202,7 +200,7 @@ Work AttentionPlanner::prepare(const plan::Call& call, const exec::Frame& frame,
   const int64_t firstKey = firstKeyOf(attention, frame, *shape);
   const LibraryLengths lengths{queryLengths, queryLengths + lengthsPitch, firstKey, firstKey + shape->keys,
                                shape->endsAligned};
-  const std::vector<const plan::View*> operands = operandsOf(attention);
+  const std::vector<const plan::View*> operands = attention.sequences();
   std::vector<AttentionPointers> pointers(runs.size());
   for (int64_t first = 0; AttentionPointers& run : pointers) {
     run.statistics =

@@ -10,6 +10,7 @@
 #include <array>
 #include <cmath>
 #include <optional>
+#include <vector>
 
 #include "runtime/plan/schema.h"
 
@@ -103,6 +104,13 @@ struct Attention {
       if (const Operand* dBias = call.find("d_bias")) op.gradients->dBias = dBias->view.address;
     }
     return op;
+  }
+
+  /// q, k, v and out, and then any gradients in the order of their fields.
+  std::vector<const View*> sequences() const {
+    std::vector<const View*> views{&q, &k, &v, &out};
+    if (gradients) views.insert(views.end(), {&gradients->dOut, &gradients->dq, &gradients->dk, &gradients->dv});
+    return views;
   }
 
   int64_t kvHeads(const ExtentValues& values) const { return values[keyWidth] / headSize; }

@@ -37,9 +37,6 @@ std::shared_ptr<void> build(const std::string& source, bool clusters) {
 }  // namespace
 
 cuda::Gpu::Function EmulatedGpu::function(const cuda::KernelCode& code) {
-  // Only short attention asks how much there is.
-  if (code.sharedBytes > (code.name.starts_with("plait_shortAttention") ? maxSharedBytes() : kSharedBytesOfAnyGpu))
-    throw RunError(code.name + " takes more shared memory than some supported GPU has");
   return {static_cast<const void*>(&kernels_[std::string(code.prelude) + code.source][code.name]), 2};
 }
 

@@ -15,7 +15,6 @@ class EmulatedGpu final : public cuda::Gpu {
   explicit EmulatedGpu(bool clusters) : clusters_(clusters) {}
 
   bool hasClusters() const override { return clusters_; }
-  int64_t maxSharedBytes() const override { return clusters_ ? 227 << 10 : kSharedBytesOfAnyGpu; }
   Function function(const cuda::KernelCode& code) override;
   /// What `contents` leaves is NaNs.
   std::shared_ptr<std::byte> allocate(int64_t bytes, std::span<const std::byte> contents) override;
@@ -24,8 +23,6 @@ class EmulatedGpu final : public cuda::Gpu {
   void run(std::span<const cuda::Launch> launches);
 
  private:
-  static constexpr int64_t kSharedBytesOfAnyGpu = 99 << 10;
-
   void compile();
 
   bool clusters_;

@@ -168,7 +168,7 @@ Machine::~Machine() = default;
 
 void Machine::run(EmulatedKernel kernel, const cuda::Launch& launch) {
   require(launch.threads % kWarp == 0 && launch.threads <= 1024 && launch.blocks % launch.cluster == 0 &&
-              launch.cluster <= 8,
+              launch.cluster <= 8 && launch.sharedBytes <= 99 << 10,
           "a launch that not every supported GPU takes");
   State& state = *state_;
   state.kernel = kernel;

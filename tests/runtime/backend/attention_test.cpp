@@ -155,7 +155,7 @@ TEST_P(BackendTest, AttentionOfTransformers) {
   add(rig, Heads{1, 256, 256, 1, 64, BF16, true});
   add(rig, Heads{2, 128, 128, 1, 64, BF16, false, Mask::Scattered});
   add(rig, Heads{1, 192, 192, 1, 64, BF16, false, Mask::Scattered});
-  check(rig);
+  checkBothKernels(rig);
 }
 
 TEST_P(BackendTest, AttentionInTf32) {
@@ -213,7 +213,7 @@ TEST_P(BackendTest, AttentionWindows) {
                  .causal = true,
                  .mask = Mask::RightPadded,
                  .window = 70});
-  check(rig);
+  checkBothKernels(rig);
 }
 
 /// As a context shard has them: some of the queries, and all keys.
@@ -270,41 +270,58 @@ TEST_P(BackendTest, AttentionOfLaterQueries) {
                    .perKv = 2,
                    .window = window,
                    .firstQuery = first});
-  check(rig);
+  checkBothKernels(rig);
 }
 
-/// With heads for half of its multiprocessors, a GPU gives a block whole heads; with more, several in turn.
-TEST_P(BackendTest, AttentionOfShortSequences) {
+/// Compute capability 9.0 has kernels of its own for these. The reference takes too long to repeat it for other
+/// targets.
+TEST_P(BackendTest, AttentionForHopper) {
+  if (GetParam() != Target::Cuda) GTEST_SKIP() << "only a GPU has these kernels";
   Rig rig;
-  // The emulated GPU has 3 multiprocessors, and an H100 has 132.
-  const int64_t heads = GetParam() == Target::Cuda ? 34 : 1;
-  const auto addShort = [&](int64_t batch, int64_t queries, int64_t keys, int64_t size, bool causal,
-                            Mask mask = Mask::None, int64_t firstQuery = 0) {
-    add(rig, Heads{.batch = batch,
-                   .queries = queries,
-                   .keys = keys,
-                   .heads = heads,
+  rig.matmuls = MatmulKernels::Own;
+  for (const int64_t size : {64, 128}) {
+    const auto with = [&](int64_t batch, int64_t queries, int64_t keys, const auto& change) {
+      Heads heads{.batch = batch, .queries = queries, .keys = keys, .heads = 1, .size = size, .dtype = BF16};
+      change(heads);
+      add(rig, heads);
+    };
+    with(1, 1, 1, [](Heads&) {});
+    with(1, 70, 389, [](Heads& h) { h.scale = 0.3; });
+    with(2, 321, 321, [](Heads& h) { h.causal = true, h.layout = Layout::Aligned; });
+    with(1, 65, 300, [](Heads& h) { h.causal = true, h.window = 50, h.firstQuery = 190; });
+    // The last queries see no key.
+    with(1, 400, 130, [](Heads& h) { h.window = 70; });
+    for (const Mask mask : {Mask::Scattered, Mask::RightPadded, Mask::LeftPadded})
+      with(3, 70, 330, [&](Heads& h) { h.mask = mask, h.causal = mask == Mask::LeftPadded, h.firstQuery = 200; });
+    with(3, 300, 300, [](Heads& h) { h.causal = true, h.documents = documentsOf(300, {37, 300, 128}); });
+    // Documents that come back, and ones that no key has.
+    with(1, 200, 450, [](Heads& h) { h.documents = cycle({5, -1, 7, 5, 9, 5, 2}, 70); });
+    with(1, 40, 140, [](Heads& h) { h.documents = integers(0, 40), h.mask = Mask::Scattered; });
+    // A shard that begins inside a run of heads, and whose last key-value head has no reader.
+    with(1, 140, 140, [](Heads& h) { h.heads = 3, h.kvHeads = 3, h.perKv = 4, h.firstHead = 2, h.causal = true; });
+    // More items than multiprocessors, in several sections.
+    with(5, 3, 130, [](Heads& h) { h.heads = h.kvHeads = 83; });
+    with(2, 150, 270, [](Heads& h) { h.dropout = 0.3, h.mask = Mask::RightPadded; });
+    with(1, 20, 20, [](Heads& h) { h.dropout = 1; });
+  }
+  // Heads that the kernels pad. Some queries see no key, and some keys no query.
+  for (const int64_t size : {8, 40, 72, 96})
+    add(rig, Heads{.batch = 3,
+                   .queries = 70,
+                   .keys = 260,
+                   .heads = 2,
                    .size = size,
                    .dtype = BF16,
-                   .causal = causal,
-                   .mask = mask,
-                   .layout = Layout::Aligned,
-                   .firstQuery = firstQuery});
-  };
-  addShort(4, 133, 197, 8, false);
-  addShort(2, 256, 256, 8, true);
-  addShort(2, 70, 145, 64, false);
-  addShort(7, 1, 1, 40, false);
-  addShort(7, 35, 35, 64, true, Mask::RightPadded);
-  addShort(4, 17, 250, 8, false, Mask::RightPadded);
-  addShort(4, 150, 150, 8, true, Mask::LeftPadded);
-  addShort(4, 33, 97, 24, false, Mask::Scattered);
-  addShort(4, 45, 190, 8, true, Mask::None, 123);
-  addShort(4, 67, 21, 128, true, Mask::Scattered);
-  addShort(2, 19, 128, 72, false);
-  // Only the backward pass takes this many queries.
-  addShort(4, 300, 13, 16, false);
-  add(rig, Heads{.batch = 3, .queries = 20, .keys = 20, .heads = 3 * heads, .size = 16, .dtype = BF16, .scale = 1.5});
+                   .mask = Mask::RightPadded,
+                   .layout = Layout::Aligned});
+  // More tiles than a warp looks at, at once.
+  add(rig, Heads{.batch = 1,
+                 .queries = 2200,
+                 .keys = 2200,
+                 .heads = 1,
+                 .size = 64,
+                 .dtype = BF16,
+                 .documents = documentsOf(2200, {150})});
   check(rig);
 }
 
@@ -350,7 +367,7 @@ TEST_P(BackendTest, AttentionDocuments) {
                  .size = 8,
                  .dtype = BF16,
                  .documents = documentsOf(2200, {32})});
-  check(rig);
+  checkBothKernels(rig);
 }
 
 TEST_P(BackendTest, AttentionBiases) {

@@ -155,6 +155,16 @@ Images BackendTest::check(Rig& rig) {
   return images;
 }
 
+void BackendTest::checkBothKernels(Rig& rig) {
+  if (GetParam() == Target::Cuda) {
+    SCOPED_TRACE("with the libraries");
+    rig.matmuls = MatmulKernels::Cublas;
+    check(rig);
+  }
+  rig.matmuls = MatmulKernels::Own;
+  check(rig);
+}
+
 void PrintTo(Target target, std::ostream* stream) {
   constexpr const char* kNames[] = {"cpu", "stress", "cuda", "emulated"};
   *stream << kNames[static_cast<int>(target)];

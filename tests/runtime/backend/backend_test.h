@@ -34,6 +34,8 @@ class BackendTest : public ::testing::TestWithParam<Target> {
   /// Expects what the reference gives, and no other byte changed; and the same when the call is made again, which on
   /// the CPU is with another number of threads and must give the same bits.
   static Images check(Rig& rig);
+  /// On a GPU, once with the libraries' kernels and once with Plait's own, where it has the choice.
+  static void checkBothKernels(Rig& rig);
 };
 
 }  // namespace plait::testing

@@ -17,7 +17,8 @@ constexpr const char* kModel = R"({
   "inputs": {"x": {"shape": ["batch", 3]}, "label": {"shape": ["batch"], "dtype": "i64"}},
   "layers": [{"name": "fc", "op": "linear", "out_features": 3},
              {"name": "loss", "op": "cross_entropy", "in": ["fc", "label"]}],
-  "entries": {"predict": {"outputs": ["fc"]}, "evaluate": {"outputs": ["loss"]}}
+  "entries": {"predict": {"outputs": ["fc"]}, "evaluate": {"outputs": ["loss"]},
+              "train": {"loss": "loss", "optimizer": {"type": "sgd", "lr": 0.5}}}
 })";
 
 class GpuMemory : public testing::Test {
@@ -51,6 +52,24 @@ TEST_F(GpuMemory, LabelsAreCheckedFirst) {
   };
   EXPECT_EQ(loss({0, 1, 2, 1, 0}, Memory::Cuda), loss({0, 1, 2, 1, 0}, Memory::Host));
   EXPECT_THAT(refusal([&] { loss({0, 1, 2, 3, 0}, Memory::Cuda); }), testing::HasSubstr("holds 3 in row 3"));
+}
+
+TEST_F(GpuMemory, LabelsStayThereIfThePlanChecksThem) {
+  const CompileOptions options{.flags = {.dp = 2, .microbatches = 2}, .checkIndicesOnDevices = true};
+  Executor guarded(Plan::fromBytes(compile(Source::fromText(kModel), options).plan),
+                   {.backend = BackendKind::Cuda, .shareGpus = true});
+  const std::vector<int64_t> good{0, 1, 2, 1, 0};
+  const std::vector<int64_t> bad{0, 1, 2, int64_t{1} << 40, -100};
+  const Buffer goodBuffer = upload(TensorView::of(good, {5}));
+  const Buffer badBuffer = upload(TensorView::of(bad, {5}));
+  const float expected = executor->call("train", {{"x", x}, {"label", TensorView::of(good, {5})}}).loss;
+
+  for (const Buffer* labels : {&badBuffer, &goodBuffer})
+    guarded.submit("train", {{"x", x}, {"label", TensorView{labels->get(), DType::I64, {5}, Memory::Cuda}}});
+  EXPECT_THAT(refusal([&] { guarded.wait(); }), testing::HasSubstr("an index in input 'label' is outside 0 to 2"));
+  EXPECT_FLOAT_EQ(guarded.wait().loss, expected);
+  EXPECT_THAT(refusal([&] { guarded.call("train", {{"x", x}, {"label", TensorView::of(bad, {5})}}); }),
+              testing::HasSubstr("in row 3"));
 }
 
 TEST_F(GpuMemory, WarmCallsAllocateNone) {

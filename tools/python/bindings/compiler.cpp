@@ -44,7 +44,8 @@ void bindOptions(nb::module_& module) {
       .def_rw("sizes", &CompileOptions::sizes)
       .def_rw("precision", &CompileOptions::precision)
       .def_rw("dump_ir", &CompileOptions::dumpIr)
-      .def_rw("cluster", &CompileOptions::cluster);
+      .def_rw("cluster", &CompileOptions::cluster)
+      .def_rw("check_indices_on_devices", &CompileOptions::checkIndicesOnDevices);
 }
 
 /// As `--auto --devices`.

@@ -47,6 +47,7 @@ class CompileOptions:
     precision: str
     dump_ir: str
     cluster: Source | None
+    check_indices_on_devices: bool
 
 class Plan:
     @property

@@ -15,6 +15,7 @@ from plait_capture.model import Model
 from plait_capture.optimizer_state import OptimizerState
 from plait_capture.optimizers import Optimizer, hooks_left_behind, torch_optimizers
 from plait_capture.stand_ins import on_cpu
+from torch.utils._pytree import tree_leaves
 
 from . import _native
 from .devices import Devices, Worker, launchers_job
@@ -66,6 +67,8 @@ def parallelize(
     for keys in document["entries"].values():
         if clip_grad_norm is not None and "optimizer" in keys:
             keys["optimizer"] = keys["optimizer"] | {"clip_grad_norm": clip_grad_norm}
+    examples = tree_leaves([example for _, example in methods.values()])
+    settings.compile.check_indices_on_devices = any(isinstance(x, torch.Tensor) and x.is_cuda for x in examples)
     plan = _compile(_native.Source(document["name"], json.dumps(document)), settings)
     callable_methods = _methods(model, traced)
     notes = hooks_left_behind(optimizer) + _warnings_of(plan)

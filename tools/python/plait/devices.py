@@ -10,7 +10,7 @@ import threading
 import warnings
 import weakref
 import zlib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sized
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
@@ -56,27 +56,33 @@ class Worker:
         return in_turn()
 
 
-def _release(executors: list[_native.Executor]) -> None:
+def _release(executors: list[_native.Executor], pending: Sized) -> None:
     """If an exception ends this process, the others of its job get it too, and do not wait for their timeout."""
     error = None if threading.main_thread().is_alive() else getattr(sys, "last_value", None)
-    if error is not None:
-        with contextlib.suppress(_native.Error):  # The job has failed already.
-            executors[0].cancel_next_call(f"{type(error).__name__}: {error}")
-    executors.clear()
+    try:
+        if error is not None:
+            with contextlib.suppress(_native.Error):  # The job has failed already.
+                executors[0].cancel_next_call(f"{type(error).__name__}: {error}")
+        else:
+            # No later call will tell of their errors.
+            for _ in range(len(pending)):
+                executors[0].wait()
+    finally:
+        executors.clear()
 
 
 class Devices:
     def __init__(self, plan: _native.Plan, options: _native.ExecutorOptions) -> None:
         self._worker = Worker()
         self._open = [self._worker.run(lambda: _native.Executor(plan, options))]
+        # For each call that has not been waited for, the tensors that it uses.
+        self._pending: collections.deque[tuple[Tensors, Tensors]] = collections.deque()
         # The processes of a job must part before Python ends.
-        self._release = weakref.finalize(self, _release, self._open)
+        self._release = weakref.finalize(self, _release, self._open, self._pending)
         self.alone = options.job.size == 1
         self.on_gpu = self._executor.backend == _native.Backend.cuda
         self.description = self._executor.description
         self.grad_norm = math.nan
-        # For each call that has not been waited for, the tensors that it uses.
-        self._pending: collections.deque[tuple[Tensors, Tensors]] = collections.deque()
         self._skipped: list[_native.Result] = []
 
     @property

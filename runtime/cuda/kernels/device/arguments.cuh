@@ -30,6 +30,12 @@ struct TileSummary {
   Count lowest, highest;     ///< Of their documents.
 };
 
+/// The tiles of keys in which a tile of queries may see something. In the `plain` ones, the mask and the documents hide
+/// nothing.
+struct alignas(16) Reach {
+  int first, end, plainFirst, plainEnd;
+};
+
 struct AttentionArguments {
   Count batch, queries, keys, heads, kvHeads, firstHead, headsPerKv, headSize, valueSize;
   Count before, after;  ///< Query i may see the keys from i - `before` to i + `after`.
@@ -47,6 +53,7 @@ struct AttentionArguments {
   /// Shaped as `statistics`: each query's product of `out` and `dOut`, and what makes its probabilities sum to 1.
   float *deltas, *corrections;
   TileSummary *queryTiles, *keyTiles;  ///< [batch, tiles].
+  Reach* reaches;                      ///< As `queryTiles`.
   /// [batch]: the part of each sample that cuDNN computes. It is 1 query and 1 key where cuDNN cannot.
   int *libraryQueries, *libraryKeys;
   Count libraryFirstKey, libraryKeyEnd;  ///< The keys that cuDNN gets.

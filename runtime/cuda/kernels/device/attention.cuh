@@ -9,14 +9,6 @@
 
 namespace plait::cuda::device {
 
-/// As in runtime/plan/ops/attention.h.
-DEVICE u32 dropoutBits(i64 seed, i64 key) {
-  u32 bits = u32(seed) + u32(key) * 0x9e3779b9u;
-  bits = (bits ^ bits >> 16) * 0x85ebca6bu + u32(seed >> 32);
-  bits = (bits ^ bits >> 13) * 0xc2b2ae35u;
-  return bits ^ bits >> 16;
-}
-
 /// Which tile of positions, head, sample and slice of features a block writes.
 struct TilePlace : Positions {
   /// Causal work grows along the queries, and a GPU ends sooner if the long blocks start first: hence `backwards`.

@@ -66,6 +66,39 @@ struct Findings {
   }
 };
 
+/// By the band alone, the tiles of the other side that the positions of `tile` may see.
+DEVICE Reach bandReach(int tile, int before, int after, int others) {
+  const int first = greatest(tile * kAttentionTile - before, 0);
+  const int end = least((tile + 1) * kAttentionTile + after, others);
+  return {first / kAttentionTile, first < end ? (end - 1) / kAttentionTile + 1 : 0, 0, 1 << 30};
+}
+
+/// Of several runs of plain tiles, it finds the first. The whole warp must call it.
+DEVICE Reach surveyedReach(const AttentionArguments& a, i64 sample, int tile) {
+  const TileSummary own = Side(a, sample, false).tiles[tile];
+  const Reach band = bandReach(tile, a.before, a.after, a.keys);
+  Reach reach{band.end, 0, 0, 0};
+  for (int first = band.first; first < band.end; first += 32) {
+    const int key = first + threadIdx.x % 32;
+    const TileSummary other = key < band.end ? Side(a, sample, true).tiles[key] : TileSummary{};
+    if (other.shown != 0 && other.lowest <= own.highest && other.highest >= own.lowest)
+      reach.first = least(reach.first, key), reach.end = key + 1;
+    const u32 plain =
+        vote(~other.shown == 0 && greatest(own.highest, other.highest) == least(own.lowest, other.lowest));
+    if (plain == 0) continue;
+    const int start = first + lowestBit(plain);
+    if (reach.plainEnd == 0) reach.plainFirst = reach.plainEnd = start;
+    // Adding its lowest bit clears the lowest run of ones.
+    if (reach.plainEnd == start) reach.plainEnd += countBits(plain & ~(plain + (plain & -plain)));
+  }
+  reach.first = -overLanes<Max>(-i64(reach.first));
+  reach.end = overLanes<Max>(i64(reach.end));
+  // Beyond the band all is hidden anyway.
+  if (reach.plainFirst == band.first) reach.plainFirst = band.plainFirst;
+  if (reach.plainEnd == band.end) reach.plainEnd = band.plainEnd;
+  return reach;
+}
+
 /// A block for each sample, and a warp for each tile.
 DEVICE void surveyMasks(const AttentionArguments& a) {
   constexpr int kWarps = kSurveyThreads / 32;
@@ -79,17 +112,26 @@ DEVICE void surveyMasks(const AttentionArguments& a) {
     const Side side(a, sample, ofKeys);
     Findings own;
     u64 bits = 0;
+    const i64 first = tile * kAttentionTile + lane;
+    const i64 documents[2] = {side.documentAt(first), side.documentAt(first + 32)};
+#pragma unroll
     for (int half = 0; half < 2; ++half) {
-      const i64 position = tile * kAttentionTile + half * 32 + lane;
+      const i64 position = first + half * 32;
       const bool shown = position < side.count && (!ofKeys || keyIsShown(a, sample, position));
-      const i64 document = side.documentAt(position);
-      if (shown) own.join({document, ~document, ofKeys ? position + 1 : 0});
+      if (shown) own.join({documents[half], ~documents[half], ofKeys ? position + 1 : 0});
       if (!shown && ofKeys) own.notFirstHidden = greatest(own.notFirstHidden, ~position);
       bits |= u64(vote(shown)) << half * 32;
     }
     all.join(own);
     const TileSummary summary{bits, ~overLanes<Max>(own.notLowest), overLanes<Max>(own.highest)};
     if (lane == 0) side.tiles[tile] = summary;
+  }
+  if (a.reaches) {
+    syncBlock();
+    for (int tile = warp; tile < tilesOf(a.queries); tile += kWarps) {
+      const Reach reach = surveyedReach(a, sample, tile);
+      if (lane == 0) a.reaches[sample * tilesOf(a.queries) + tile] = reach;
+    }
   }
   if (!a.libraryQueries) return;
 

@@ -49,6 +49,14 @@ struct Share {
   T at[kRows][kColumns];
 };
 
+/// As in runtime/plan/ops/attention.h.
+DEVICE u32 dropoutBits(i64 seed, i64 key) {
+  u32 bits = u32(seed) + u32(key) * 0x9e3779b9u;
+  bits = (bits ^ bits >> 16) * 0x85ebca6bu + u32(seed >> 32);
+  bits = (bits ^ bits >> 13) * 0xc2b2ae35u;
+  return bits ^ bits >> 16;
+}
+
 DEVICE i64 tilesOf(i64 positions) { return (positions + kAttentionTile - 1) / kAttentionTile; }
 
 }  // namespace plait::cuda::device

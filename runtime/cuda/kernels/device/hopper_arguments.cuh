@@ -23,7 +23,7 @@ enum class Grouping : unsigned char {
   Sum,   ///< c[group, m, n] = a[m, row] b[row, n]
 };
 
-/// A `CUtensorMap` with the axes (dense, other, group). Its boxes are `kBox` swizzled rows of 128 bytes.
+/// A `CUtensorMap`. Its boxes are `kBox` swizzled rows of 128 bytes. A matmul's axes are (dense, other, group).
 struct alignas(64) TensorMap {
   unsigned long long words[16];
 };

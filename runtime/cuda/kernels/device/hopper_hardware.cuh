@@ -1,4 +1,4 @@
-// The instructions of compute capability 9.0 that the Hopper matmul uses. Shared memory is named by 32-bit addresses.
+// The instructions of compute capability 9.0 for copies and waits. Shared memory is named by 32-bit addresses.
 //
 // This file may follow any plan's prelude, so it includes none of the headers from which preludes are made.
 #pragma once
@@ -38,12 +38,24 @@ DEVICE void writeSharedWord(Shared to, unsigned word) { asm volatile("st.shared.
 DEVICE void writeSharedPair(Shared to, unsigned x, unsigned y) {
   asm volatile("st.shared.v2.b32 [%0], {%1, %2};" ::"r"(to), "r"(x), "r"(y));
 }
+DEVICE void writeShared(Shared to, const Words& words) {
+  asm volatile("st.shared.v4.b32 [%0], {%1, %2, %3, %4};" ::"r"(to), "r"(words.at[0]), "r"(words.at[1]),
+               "r"(words.at[2]), "r"(words.at[3]));
+}
 DEVICE void clearShared(Shared to) { asm volatile("st.shared.v4.b32 [%0], {0, 0, 0, 0};" ::"r"(to)); }
 
 /// Writes four 8 × 8 matrices of bf16. Lane l names the 16 bytes of row l % 8 of matrix l / 8.
 DEVICE void storeMatrices(Shared row, const Words& matrices) {
   asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(row), "r"(matrices.at[0]),
                "r"(matrices.at[1]), "r"(matrices.at[2]), "r"(matrices.at[3]));
+}
+
+DEVICE Words readMatrices(Shared row) {
+  Words matrices;
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+               : "=r"(matrices.at[0]), "=r"(matrices.at[1]), "=r"(matrices.at[2]), "=r"(matrices.at[3])
+               : "r"(row));
+  return matrices;
 }
 
 DEVICE void writeGlobal(void* to, const Words& words) {
@@ -148,6 +160,15 @@ DEVICE void fetchBox(Shared to, const TensorMap& map, int dense, int other, int 
   }
 }
 
+/// The same from a tensor with four axes.
+DEVICE void fetchBox(Shared to, const TensorMap& map, const int (&at)[4], Barrier landed) {
+  asm volatile(
+      "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes "
+      "[%0], [%1, {%2, %3, %4, %5}], [%6];" ::"r"(to),
+      "l"(&map), "r"(at[0]), "r"(at[1]), "r"(at[2]), "r"(at[3]), "r"(landed.address)
+      : "memory");
+}
+
 /// Starts to copy a box to global memory or, with `add`, to add it to what is there.
 DEVICE void storeBox(Shared from, const TensorMap& map, int dense, int other, int group, bool add) {
   if (add) {
@@ -161,9 +182,44 @@ DEVICE void storeBox(Shared from, const TensorMap& map, int dense, int other, in
                  : "memory");
   }
 }
+
+/// The same for bytes that lie in a row. What is added is floats.
+DEVICE void fetchBytes(Shared to, const void* from, int bytes, Barrier landed) {
+  asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(to),
+               "l"(from), "r"(bytes), "r"(landed.address)
+               : "memory");
+}
+DEVICE void storeBytes(Shared from, void* to, int bytes, bool add) {
+  if (add) {
+    asm volatile("cp.reduce.async.bulk.global.shared::cta.bulk_group.add.f32 [%0], [%1], %2;" ::"l"(to), "r"(from),
+                 "r"(bytes)
+                 : "memory");
+  } else {
+    asm volatile("cp.async.bulk.global.shared::cta.bulk_group [%0], [%1], %2;" ::"l"(to), "r"(from), "r"(bytes)
+                 : "memory");
+  }
+}
+
 DEVICE void closeStores() { asm volatile("cp.async.bulk.commit_group;" ::: "memory"); }
 /// Until the closed ones have read their shared memory.
 DEVICE void awaitStores() { asm volatile("cp.async.bulk.wait_group.read 0;" ::: "memory"); }
+
+/// A counter in global memory, by which blocks take turns at some data. One's stores, by the copy engine too, are seen
+/// by the next.
+struct Turns {
+  int* counter;
+
+  DEVICE void await(int turn) const {
+    for (int now = -1; now != turn;)
+      asm volatile("ld.acquire.gpu.global.b32 %0, [%1];" : "=r"(now) : "l"(counter) : "memory");
+    asm volatile("fence.proxy.async.global;" ::: "memory");
+  }
+  /// Waits for this thread's closed stores first.
+  DEVICE void passTo(int turn) const {
+    asm volatile("cp.async.bulk.wait_group 0; st.release.gpu.global.b32 [%0], %1;" ::"l"(counter), "r"(turn)
+                 : "memory");
+  }
+};
 
 /// For each thread of a warpgroup, which is four warps. What some give up, others can take.
 template <int kCount>
@@ -174,53 +230,5 @@ template <int kCount>
 DEVICE void keepRegisters() {
   asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(kCount));
 }
-
-/// A warpgroup's 64 × 256 sums. A warp has 16 rows. Of each 8 columns j, lane l has 2 (l % 4) and the next: at 4 j
-/// those of row l / 4, and at 4 j + 2 those of the row 8 further down.
-using Accumulators = float[128];
-
-/// Describes swizzled boxes that lie one after another, from `start` on, to the tensor cores.
-DEVICE unsigned long long describeBoxes(Shared start) {
-  constexpr unsigned long long kNextBox = kBox * kBox * 2 / 16, kNextEightRows = 8 * kBox * 2 / 16, kSwizzle128 = 1;
-  return (start & 0x3ffff) >> 4 | kNextBox << 16 | kNextEightRows << 32 | kSwizzle128 << 62;
-}
-
-#define PLAIT_4(i) "+f"(sums[i]), "+f"(sums[i + 1]), "+f"(sums[i + 2]), "+f"(sums[i + 3])
-#define PLAIT_16(i) PLAIT_4(i), PLAIT_4(i + 4), PLAIT_4(i + 8), PLAIT_4(i + 12)
-#define PLAIT_64(i) PLAIT_16(i), PLAIT_16(i + 16), PLAIT_16(i + 32), PLAIT_16(i + 48)
-
-/// Starts sums = a[64, 16] b[16, 256], or with `add` adds that. An operand is `kTurned` unless its dense axis is k.
-template <bool kTurnedA, bool kTurnedB>
-DEVICE void startProduct(Accumulators& sums, unsigned long long a, unsigned long long b, bool add) {
-  asm volatile(
-      "{ .reg .pred add; setp.ne.b32 add, %130, 0; wgmma.mma_async.sync.aligned.m64n256k16.f32.bf16.bf16 "
-      "{%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, "
-      "%16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31, "
-      "%32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47, "
-      "%48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63, "
-      "%64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79, "
-      "%80, %81, %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95, "
-      "%96, %97, %98, %99, %100, %101, %102, %103, %104, %105, %106, %107, %108, %109, %110, %111, "
-      "%112, %113, %114, %115, %116, %117, %118, %119, %120, %121, %122, %123, %124, %125, %126, %127}, "
-      "%128, %129, add, 1, 1, %131, %132; }"
-      : PLAIT_64(0), PLAIT_64(64)
-      : "l"(a), "l"(b), "r"(int(add)), "n"(int(kTurnedA)), "n"(int(kTurnedB)));
-}
-
-/// The products between these two form a batch.
-DEVICE void openProducts() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
-DEVICE void closeProducts() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
-
-DEVICE void awaitAllButLastBatch() { asm volatile("wgmma.wait_group.sync.aligned 1;" ::: "memory"); }
-DEVICE void awaitSums(Accumulators& sums) {
-  asm volatile("wgmma.wait_group.sync.aligned 0;" ::: "memory");
-  // No use of a sum may move above the wait.
-#pragma unroll
-  for (float& sum : sums) asm volatile("" : "+f"(sum));
-}
-
-#undef PLAIT_4
-#undef PLAIT_16
-#undef PLAIT_64
 
 }  // namespace plait::cuda::hopper

@@ -80,7 +80,7 @@ struct Half {
   unsigned words[kEights * V::kResultBytes];
 
   template <bool kRelu>
-  DEVICE void pack(const Accumulators& sums, int half, const Bias<V>& bias) {
+  DEVICE void pack(const Accumulators<kTileColumns>& sums, int half, const Bias<V>& bias) {
 #pragma unroll
     for (int j = 0; j < kEights; ++j) {
       const float* own = sums + 4 * (half * kEights + j);
@@ -131,7 +131,7 @@ DEVICE void multiply(const Product& p, const Memory<V>& memory) {
   const auto release = [&](int stage) {
     if (lane < kCluster) memory.stageFree(stage).arriveIn(lane);
   };
-  Accumulators sums;
+  Accumulators<kTileColumns> sums;
   Half<V> half;
   bool halfWaits = false;
   const auto stageHalf = [&](int which) {
@@ -159,7 +159,7 @@ DEVICE void multiply(const Product& p, const Memory<V>& memory) {
 #pragma unroll
       for (int i = 0; i < kBox / 16; ++i) startProducts(i, step > 0 || i > 0);
       closeProducts();
-      awaitAllButLastBatch();
+      awaitBatches<1>();
       if (step > 0) release(previous);
       if (halfWaits && (step + 1 == steps || __all_sync(~0u, memory.stagingFree().hasEnded(0)))) stageHalf(1);
     }
@@ -170,7 +170,7 @@ DEVICE void multiply(const Product& p, const Memory<V>& memory) {
         openProducts();
         startProducts(i, true);
         closeProducts();
-        awaitAllButLastBatch();
+        awaitBatches<1>();
       }
       release(previous);
       previous = ring.stage;
@@ -180,7 +180,7 @@ DEVICE void multiply(const Product& p, const Memory<V>& memory) {
     const auto pack = [&](int which) {
       (V::kBias && p.relu) ? half.template pack<true>(sums, which, bias) : half.template pack<false>(sums, which, bias);
     };
-    awaitSums(sums);
+    awaitBatches(sums);
     release(previous);
     pack(0);
     stageHalf(0);

@@ -1,7 +1,7 @@
 // Which tiles a block of the Hopper matmul works on, and what lies where in its shared memory.
 #pragma once
 
-#include <hopper_hardware.cuh>
+#include <hopper_tensor_cores.cuh>
 
 namespace plait::cuda::hopper {
 

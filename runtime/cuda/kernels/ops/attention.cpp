@@ -5,8 +5,8 @@
 #include <bit>
 
 #include "runtime/cuda/kernels/device/arguments.cuh"
+#include "runtime/cuda/kernels/hopper_attention.h"
 #include "runtime/cuda/kernels/operations.h"
-#include "runtime/cuda/kernels/short_attention.h"
 #include "support/rounding.h"
 
 namespace plait::cuda {
@@ -62,11 +62,6 @@ TiledKernel tiledKernel(const AttentionVariant& variant, AttentionPass pass) {
                 size > 64                                     ? 1
                 : tf32 && pass == AttentionPass::KeyGradients ? 2
                                                               : 3);
-}
-
-KernelCode surveyKernel() {
-  return handWritten("attention.cuh", "surveyMasks", "AttentionArguments", device::kSurveyThreads,
-                     device::kSurveyThreads);
 }
 
 std::vector<AttentionPass> passesOf(bool backward) {
@@ -149,7 +144,7 @@ std::vector<KernelCode> likelyAttentionKernels(const plan::Call& call, const pla
   const auto attention = plan::Attention::of(call);
   const bool surveyed = attention.hidesByData();
   const bool fixedLengths = extents.asConstant(attention.queries) && extents.asConstant(attention.keys);
-  std::vector<KernelCode> kernels = likelyShortAttentionKernels(attention, extents);
+  std::vector<KernelCode> kernels = likelyHopperAttentionKernels(attention, extents);
   if (suitsCudnn(attention) && !surveyed && fixedLengths) return kernels;
   kernels = joined({kernels, attentionKernels(variantOf(attention, true), attention.gradients.has_value())});
   if (surveyed) kernels.push_back(surveyKernel());
@@ -158,8 +153,8 @@ std::vector<KernelCode> likelyAttentionKernels(const plan::Call& call, const pla
 
 void addAttention(LaunchList& list, const plan::Call& call, const exec::Frame& frame, std::byte* arena) {
   const auto attention = plan::Attention::of(call);
-  if (isShortAttention(attention, frame, list.multiprocessors(), list.gpu().maxSharedBytes()))
-    return addShortAttention(list, attention, argumentsOf(attention, frame, arena));
+  if (list.gpu().isHopper() && isHopperAttention(attention, frame))
+    return addHopperAttention(list, attention, argumentsOf(attention, frame, arena));
   addAttentionAround(list, attention, frame, arena, {});
 }
 
@@ -175,12 +170,17 @@ std::vector<KernelOp> attention() {
                    attentionKernels({F32, 64, true}, backward),
                    attentionKernels({BF16, 128, true}, backward),
                    attentionKernels({BF16, 32, true, kAllOptions}, backward),
-                   {shortAttentionKernel(64, false, backward), shortAttentionKernel(128, true, backward)}});
+                   sampleHopperAttentionKernels(backward)});
   };
   return {{"attention", addAttention, likelyAttentionKernels, samples(false)},
           {"attention_grad", addAttention, likelyAttentionKernels, samples(true)}};
 }
 }  // namespace ops
+
+KernelCode surveyKernel() {
+  return handWritten("attention.cuh", "surveyMasks", "AttentionArguments", device::kSurveyThreads,
+                     device::kSurveyThreads);
+}
 
 bool suitsCudnn(const plan::Attention& attention) {
   return attention.q.address.dtype == plan::DType::BF16 && attention.headSize % 8 == 0 &&
@@ -200,15 +200,9 @@ void addAttentionAround(LaunchList& list, const plan::Attention& attention, cons
   const int64_t queryTiles = surveyed ? a.batch * ceilDiv(a.queries, kAttentionTile) : 0;
   const int64_t keyTiles = surveyed ? a.batch * ceilDiv(a.keys, kAttentionTile) : 0;
   const int64_t rows = attention.gradients ? a.batch * a.heads * a.queries : 0;
-  auto* summaries = reinterpret_cast<device::TileSummary*>(list.scratch(
-      static_cast<int64_t>((queryTiles + keyTiles) * sizeof(device::TileSummary) + 2 * rows * sizeof(float))));
-  a.deltas = reinterpret_cast<float*>(summaries + queryTiles + keyTiles);
-  a.corrections = a.deltas + rows;
-  if (surveyed) {
-    a.queryTiles = summaries;
-    a.keyTiles = summaries + queryTiles;
-    list.launchWith(surveyKernel(), a.batch, a);
-  }
+  list.scratch(arrayOf(a.queryTiles, queryTiles), arrayOf(a.keyTiles, keyTiles), arrayOf(a.deltas, rows),
+               arrayOf(a.corrections, rows));
+  if (surveyed) list.launchWith(surveyKernel(), a.batch, a);
   const AttentionVariant variant = variantOf(attention, rowsAreAligned(a, attention.q.address.dtype));
   for (const AttentionPass pass : passesOf(attention.gradients.has_value())) {
     const TiledKernel kernel = tiledKernel(variant, pass);
