@@ -108,6 +108,19 @@ void Lowering::enter(Operation* op) {
   perMicrobatch_ = place.getRepeated() && !lastMicrobatchOnly_ && !llvm::isa<ir::AccumulateOp, ir::CollectOp>(op);
 }
 
+bool Lowering::savesLittleOf(ir::SplitOp op) const {
+  constexpr int64_t kMinFreedElements = int64_t{1} << 20;
+  const Value whole = op.getInput();
+  const int32_t buffer = refOf(whole).buffer;
+  if (placement_.getPhase() != ir::Phase::Forward || buffer < firstOwnBuffer_ || contents_[buffer].shared ||
+      !uses_.isExclusive(whole))
+    return false;
+  int64_t saved = 0;
+  for (const Value piece : op.getPieces())
+    saved += uses_.isSaved(piece) ? ir::typeOf(piece).elements().upperBound() : 0;
+  return ir::typeOf(whole).elements().upperBound() - saved >= std::max(2 * saved, kMinFreedElements);
+}
+
 void Lowering::lowerView(Operation* op) {
   const Ref input = refOf(op->getOperand(0));
   const Value result = op->getResult(0);
@@ -116,8 +129,15 @@ void Lowering::lowerView(Operation* op) {
   } else if (auto slice = llvm::dyn_cast<ir::SliceOp>(op)) {
     bind(result, input.slice(slice.getDim(), slice.getStart(), ir::shapeOf(result)[slice.getDim()]));
   } else if (auto split = llvm::dyn_cast<ir::SplitOp>(op)) {
-    for (auto [piece, ref] : llvm::zip(split.getPieces(), input.slices(split.getDim(), split.getPieces())))
-      bind(piece, ref);
+    const bool copies = savesLittleOf(split);
+    for (auto [piece, ref] : llvm::zip(split.getPieces(), input.slices(split.getDim(), split.getPieces()))) {
+      if (!copies || !uses_.isSaved(piece)) {
+        bind(piece, ref);
+        continue;
+      }
+      bind(piece, allocateFor(piece, ref.dtype));
+      copy(ref, refOf(piece));
+    }
   } else {
     // A reshape; or states that lie side by side, which start where the first does.
     const llvm::ArrayRef<ir::Extent> shape = ir::shapeOf(result);

@@ -57,6 +57,9 @@ class Lowering {
   void enter(Operation* op);
   void lowerOp(Operation* op);
   void lowerView(Operation* op);
+  /// Whether the backward pass needs so little of a split tensor that a copy of that should let the rest go, as with
+  /// the values of a packed projection whose queries and keys are rotated.
+  bool savesLittleOf(ir::SplitOp op) const;
 
   // destinations.cpp: who writes where.
   void makeDestinations(mlir::Block& block);

@@ -50,7 +50,7 @@ void Uses::findUnsteady(llvm::ArrayRef<Operation*> units, llvm::ArrayRef<ir::Act
 
 void Uses::note(Value value, Reads reads) {
   Reads& known = reads_[value];
-  known = {std::max(known.last, reads.last), known.dense || reads.dense};
+  known = {std::max(known.last, reads.last), known.dense || reads.dense, known.saved || reads.saved};
 }
 
 void Uses::visit(Operation* op) {
@@ -58,7 +58,10 @@ void Uses::visit(Operation* op) {
   if (aliases(op)) {
     reads.dense = llvm::isa<ir::ReshapeOp>(op);
     for (Value result : op->getResults())
-      reads = {std::max(reads.last, lastRead(result)), reads.dense || needsDense(result)};
+      reads = {std::max(reads.last, lastRead(result)), reads.dense || needsDense(result),
+               reads.saved || isSaved(result)};
+  } else {
+    reads.saved = ir::placementOf(op).getPhase() != ir::Phase::Forward;
   }
   // A gradient stays for the host, and an assignment may have to wait for the state's readers.
   auto output = llvm::dyn_cast<ir::OutputOp>(op);

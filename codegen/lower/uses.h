@@ -21,6 +21,8 @@ class Uses {
   bool isSteady(mlir::Operation* fragment) const { return !unsteady_.contains(fragment); }
   /// Some reader would need a copy if its rows were padded.
   bool needsDense(mlir::Value value) const { return reads_.lookup(value).dense; }
+  /// Some reader comes after the forward pass.
+  bool isSaved(mlir::Value value) const { return reads_.lookup(value).saved; }
   /// It has one use, and no other value names its elements.
   bool isExclusive(mlir::Value value) const;
   /// It names elements of a state as they were when the call began.
@@ -32,6 +34,7 @@ class Uses {
   struct Reads {
     Time last = kNever;
     bool dense = false;
+    bool saved = false;
   };
 
   void findUnsteady(llvm::ArrayRef<mlir::Operation*> units, llvm::ArrayRef<ir::Action> actions);

@@ -236,6 +236,13 @@ TEST(Plans, SiblingProjectionsAndRopeCopyNothing) {
   EXPECT_THAT(labels(plan, "accumulate"), IsEmpty());
 }
 
+TEST(Plans, SavedValuesDoNotKeepALargePackedProjectionAlive) {
+  const CompileOptions large{.sizes = {{"batch", 2048}}};
+  EXPECT_EQ(labels(planOf(languageModel(kRotaryBlock), large), "copy").size(), 2);
+  // Without rotation, all of it is saved.
+  EXPECT_THAT(labels(planOf(languageModel(kGptBlock), large), "copy"), IsEmpty());
+}
+
 TEST(Plans, RopeStoresItsFrequenciesAndNoTable) {
   const std::string model = R"({"plait": 1, "sizes": {"batch": 1}, "inputs": {"x": {"shape": ["batch", 131072, 128]}},
     "layers": [{"name": "y", "op": "rope", "heads": 1}], "entries": {"run": {"outputs": ["y"]}}})";
