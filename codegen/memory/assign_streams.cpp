@@ -17,6 +17,20 @@ constexpr int32_t kShortestOverlap = 4;
 /// alive.
 constexpr uint64_t kMaxBytesAside = uint64_t{1} << 30;
 
+/// Whether the launch keeps a whole GPU busy. Beside other such work it only costs the overlap of consecutive launches.
+bool fillsGpu(LaunchOp launch) {
+  constexpr double kMinMultiplications = 0x1p32;
+  constexpr double kMinElements = 0x1p23;
+  const auto elementsOf = [](ViewAttr view) { return static_cast<double>(ir::product(view.getShape()).upperBound()); };
+  const auto uses = usesOf(launch);
+  if (llvm::isa<KernelAttr>(launch.getWork()))
+    return llvm::any_of(uses, [&](BufferUse use) { return elementsOf(use.view) >= kMinElements; });
+  const auto call = llvm::dyn_cast<CallAttr>(launch.getWork());
+  if (!call || call.getOp() != "matmul") return false;
+  const auto terms = static_cast<double>(uses.front().view.getShape().back().upperBound());
+  return elementsOf(uses.back().view) * terms >= kMinMultiplications;
+}
+
 template <typename T>
 struct ByStream {
   std::array<T, getMaxEnumValForStream() + 1> values{};
@@ -27,7 +41,10 @@ class StreamAssigner {
  public:
   StreamAssigner(FragmentOp fragment, const ir::Mesh& mesh) : mesh_(mesh) {
     for (DoneOp done : llvm::make_early_inc_range(fragment.getOps<DoneOp>())) done.erase();
-    for (const LaunchOp launch : fragment.getOps<LaunchOp>()) launches_.push_back({launch});
+    for (LaunchOp launch : fragment.getOps<LaunchOp>()) {
+      launches_.push_back({launch});
+      hasCollectives_ |= llvm::isa<CollectiveAttr>(launch.getWork());
+    }
   }
 
   void run() && {
@@ -81,7 +98,8 @@ class StreamAssigner {
     if (auto collective = llvm::dyn_cast<CollectiveAttr>(launch.op.getWork())) {
       launch.stream = streamOf(collective);
       launch.lastBeside = std::max(launch.lastBeside, next_[launch.stream]);
-    } else if (launch.op.getCanWait() && overlapped && llvm::none_of(usesOf(launch.op), isHeavy)) {
+    } else if (launch.op.getCanWait() && overlapped && llvm::none_of(usesOf(launch.op), isHeavy) &&
+               (hasCollectives_ || !fillsGpu(launch.op))) {
       launch.stream = Stream::Side;
     } else {
       noteUses(index);
@@ -103,7 +121,8 @@ class StreamAssigner {
 
   const ir::Mesh& mesh_;
   std::vector<Launch> launches_;
-  ByStream<bool> overlaps_;  ///< Some launch of the stream has other work beside it.
+  bool hasCollectives_ = false;  ///< The compute stream may then wait, and work beside it fills the gaps.
+  ByStream<bool> overlaps_;      ///< Some launch of the stream has other work beside it.
   ByStream<int32_t> next_;
   llvm::DenseMap<mlir::Value, int32_t> nextUse_;  ///< Of each buffer, on the compute stream.
 };

@@ -116,6 +116,7 @@ def test_metrics_weigh_labels_and_rows_and_outputs_are_joined_or_stacked() -> No
 def test_bench_and_trace() -> None:
     report = json.loads(plait("bench", *SPLIT, "--samples", 3, "--format", "json", "--trace", "bench.json"))
     assert 0 < report["fastest_seconds"] <= report["step_seconds"] <= report["slowest_seconds"]
+    assert report["fastest_seconds"] <= report["mean_seconds"] <= report["slowest_seconds"]
     assert report["peak_bytes"] > 0
     plait("train", *SPLIT, *DATA, "--steps", 1, "--trace", "train.json")
     plait("run", *SPLIT, *DATA, "--trace", "run.json")

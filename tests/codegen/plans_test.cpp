@@ -243,6 +243,15 @@ TEST(Plans, SavedValuesDoNotKeepALargePackedProjectionAlive) {
   EXPECT_THAT(labels(planOf(languageModel(kGptBlock), large), "copy"), IsEmpty());
 }
 
+TEST(Plans, WeightGradientsThatFillAGpuStayOnItsComputeStream) {
+  const auto streamAt = [](int64_t batch) {
+    const plan::Plan plan = planOf(languageModel(kGptBlock), {.sizes = {{"batch", batch}}});
+    return labelled(plan, "h.1.up: matmul (weight gradient)").at(0).stream;
+  };
+  EXPECT_EQ(streamAt(8), plan::Stream::Side);
+  EXPECT_EQ(streamAt(65536), plan::Stream::Compute);
+}
+
 TEST(Plans, RopeStoresItsFrequenciesAndNoTable) {
   const std::string model = R"({"plait": 1, "sizes": {"batch": 1}, "inputs": {"x": {"shape": ["batch", 131072, 128]}},
     "layers": [{"name": "y", "op": "rope", "heads": 1}], "entries": {"run": {"outputs": ["y"]}}})";

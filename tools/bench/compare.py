@@ -25,7 +25,16 @@ from pathlib import Path
 
 from peers import Peer, free_gib, prepare_all, with_empty_caches
 from plait_models import prepare_model
-from workloads import CHECKED_STEPS, WORKLOADS, Failure, Measurement, Workload, add_program_option, run_plait
+from workloads import (
+    CHECKED_STEPS,
+    WORKLOADS,
+    Failure,
+    Measurement,
+    Workload,
+    add_program_option,
+    run_plait,
+    samples_flag,
+)
 
 # Relative, for the losses and for the first gradient's norm. Below f32 the two sides round at different places.
 TOLERANCES = {"f32": (1e-4, 2e-3), "bf16": (2e-2, 5e-2), "fp8": (2e-2, 1e-1)}
@@ -116,11 +125,11 @@ class Row:
         line = [command, self.model, "--precision", self.workload.precision, "--backend", self.options.device, *words]
         return run_plait(self.options.plait, *line, environment=self.environment, timeout=self.options.timeout)
 
-    def bench(self) -> Measurement:
+    def bench(self, *flags: object) -> Measurement:
         trace = ["--trace", self.options.trace / f"{self.result.workload}.json"] if self.options.trace else []
-        bench = json.loads(self.plait("bench", "--entry", "train", "--format", "json", *trace))
+        bench = json.loads(self.plait("bench", "--entry", "train", "--format", "json", *trace, *flags))
         self.result.about = self.result.about or bench["backend"]
-        self.result.plait = Measurement(bench["step_seconds"], bench["peak_bytes"], bench["first_step_seconds"], [], [])
+        self.result.plait = Measurement(bench["mean_seconds"], bench["peak_bytes"], bench["first_step_seconds"], [], [])
         return self.result.plait
 
     def first_step_seconds(self, data: Path) -> float:
@@ -131,7 +140,7 @@ class Row:
 
     def compare_with(self, peer: Peer) -> None:
         cold, self.result.warm_first_step_seconds = (self.first_step_seconds(peer.data) for _ in range(2))
-        plait = self.bench()
+        plait = self.bench(*samples_flag(min(side.step_seconds for side in self.result.peers.values())))
         plait.first_step_seconds = cold
         steps = CHECKED_STEPS + max(CHECKED_STEPS, int(1 / plait.step_seconds))
         files = ["--weights", peer.weights, "--data", peer.data, "--log", self.log]

@@ -14,11 +14,11 @@ from typing import Any
 import plait
 import torch
 from torch_models import MODELS
-from workloads import WORKLOADS, add_program_option, model_path, read_model, run_plait
+from workloads import TIMED_SECONDS, WORKLOADS, add_program_option, model_path, read_model, run_plait, samples_flag
 
 ROUNDS = 3
-SAMPLES = 7
-SAMPLE_SECONDS = 0.2
+# About as long as the card rests while `plait bench` starts.
+REST_SECONDS = 1
 
 
 def seconds_per_step(model: Any, batch: dict[str, torch.Tensor]) -> float:
@@ -29,9 +29,9 @@ def seconds_per_step(model: Any, batch: dict[str, torch.Tensor]) -> float:
         float(loss)  # Waits for the last step.
         return (time.perf_counter() - started) / steps
 
-    timed(3)
-    steps = max(1, round(SAMPLE_SECONDS / timed(3)))
-    return statistics.median(timed(steps) for _ in range(SAMPLES))
+    time.sleep(REST_SECONDS)
+    timed(1)
+    return timed(max(1, round(TIMED_SECONDS / timed(5))))
 
 
 def main() -> None:
@@ -42,11 +42,10 @@ def main() -> None:
     options = parser.parse_args()
     spec, precision = read_model(options.workload), WORKLOADS[options.workload].precision
 
-    def bench() -> float:
-        flags = ("--precision", precision, "--backend", options.backend, "--format", "json")
-        return float(
-            json.loads(run_plait(options.plait, "bench", model_path(options.workload), *flags))["step_seconds"]
-        )
+    def bench(*more: object) -> float:
+        flags = ("--precision", precision, "--backend", options.backend, "--format", "json", *more)
+        printed = run_plait(options.plait, "bench", model_path(options.workload), *flags)
+        return float(json.loads(printed)["mean_seconds"])
 
     module = MODELS[options.workload](spec["sizes"])
     rows = module.random_batch(spec["sizes"]["batch"])
@@ -62,7 +61,7 @@ def main() -> None:
         backend=options.backend,
         check=False,
     )
-    ways: dict[str, Callable[[], float]] = {"plait bench": bench}
+    ways: dict[str, Callable[[], float]] = {"plait bench": functools.partial(bench, *samples_flag(bench()))}
     for device, batch in batches.items():
         ways[f"Python, with inputs on {device}"] = functools.partial(seconds_per_step, model, batch)
     # In turns, since a card slows down as it warms up.

@@ -7,7 +7,6 @@ After a line on standard input it trains, times its steps, and prints the measur
 import argparse
 import gc
 import json
-import statistics
 import sys
 import time
 from collections.abc import Callable
@@ -18,7 +17,7 @@ import torch
 from safetensors.torch import save_file
 from torch import Tensor
 from torch_models import MODELS
-from workloads import CHECKED_STEPS, Measurement, Workload
+from workloads import CHECKED_STEPS, TIMED_SECONDS, Measurement, Workload
 
 # The data file has this many batches, unless that makes it larger than this.
 BATCHES, DATA_BYTES = 32, 256 << 20
@@ -116,7 +115,7 @@ class Trainer:
         return (time.perf_counter() - started) / count
 
     def measure(self, graph: bool) -> Measurement:
-        """The median over runs of steps that follow each other without a wait, about 0.3 s each."""
+        """The mean over steps that follow each other without a wait."""
         self.model.to(self.device)
         losses, norms = self.take_checked_steps()
         self.release()
@@ -124,8 +123,7 @@ class Trainer:
         if cuda:
             torch.cuda.reset_peak_memory_stats()
         step = self.as_graph() if graph else self.step
-        count = max(1, round(0.3 / self.seconds_per_step(step, 3)))
-        seconds = statistics.median(self.seconds_per_step(step, count) for _ in range(7))
+        seconds = self.seconds_per_step(step, max(1, round(TIMED_SECONDS / self.seconds_per_step(step, 5))))
         peak = torch.cuda.max_memory_allocated() if cuda else 0
         return Measurement(seconds, peak, self.first_step_seconds, losses, norms)
 

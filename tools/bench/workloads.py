@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import math
 import subprocess
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -11,6 +12,8 @@ from typing import Any, Literal
 HERE = Path(__file__).resolve().parent
 # The losses of this many steps from the same weights are compared.
 CHECKED_STEPS = 3
+# Every side is timed for about this long. A card at its power limit is faster in its first second than later.
+TIMED_SECONDS = 2.1
 ROPE_THETA = 500000.0
 RMS_EPSILON = 1e-5
 LORA_SCALE = 2
@@ -98,6 +101,11 @@ def run_plait(
     if not program.is_file():
         raise Failure(f"{program} does not exist; build it with make, or name it with --plait")
     return run([program.resolve(), *words], environment, timeout)
+
+
+def samples_flag(step_seconds: float) -> tuple[str, int]:
+    """Makes `plait bench` time its steps for `TIMED_SECONDS`. Its samples last 20 ms or more."""
+    return "--samples", math.ceil(TIMED_SECONDS / max(step_seconds, 0.02))
 
 
 @dataclass

@@ -1,6 +1,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <numeric>
 
 #include "support/json.h"
 #include "support/stopwatch.h"
@@ -55,6 +56,7 @@ struct Measurement {
   int64_t peakBytes = 0;
 
   double median() const { return (samples[(samples.size() - 1) / 2] + samples[samples.size() / 2]) / 2; }
+  double mean() const { return std::reduce(samples.begin(), samples.end()) / static_cast<double>(samples.size()); }
   int64_t steps() const { return stepsPerSample * std::ssize(samples); }
 };
 
@@ -104,11 +106,11 @@ int execute(const BenchCommand& command, Console& console) {
     console.print(fmt::format(
         R"({{"step_seconds": {:.6g}, "peak_bytes": {}, "fastest_seconds": {:.6g}, "slowest_seconds": {:.6g}, )"
         R"("first_step_seconds": {:.6g}, "steps": {}, "rows": {}, "flops": {}, "entry": {}, "backend": {}, )"
-        R"("model_flops": {:.0f}{}}})"
+        R"("mean_seconds": {:.6g}, "model_flops": {:.0f}{}}})"
         "\n",
         seconds, measured.peakBytes, measured.samples.front(), measured.samples.back(), measured.firstStepSeconds,
         measured.steps(), random.batch().rows, flops, json::stringLiteral(entry.name),
-        json::stringLiteral(executor.description()), work.flops, rates.json()));
+        json::stringLiteral(executor.description()), measured.mean(), work.flops, rates.json()));
     return 0;
   }
   console.print(
