@@ -11,6 +11,10 @@
 #include "mlir/Interfaces/SideEffectInterfaces.h"
 #include "plait/dtype.h"
 
+namespace mlir {
+class PatternRewriter;
+}
+
 namespace plait::ir {
 class Builder;
 double neededFlops(mlir::Operation* primitive);

@@ -57,7 +57,7 @@ plan::Plan makePlan(const Source& model, const CompileOptions& options, Verifica
   for (plan::Entry& entry : plan.entries) {
     for (plan::Input& input : entry.inputs) {
       input.shifted = imported.shiftedInputs.contains(input.name);
-      input.guarded = options.checkIndicesOnDevices;
+      input.checkedOnDevices = options.checkIndicesOnDevices;
     }
   }
   for (plan::State& state : plan.states) {

@@ -85,7 +85,7 @@ struct CompileOptions {
   std::optional<Source> cluster;
   OptimizerFlags optimizer = {};
   /// The plan checks token ids and labels itself, so that those in GPU memory need not pass through the host first.
-  /// `wait` then reports one that is out of range, and the call has changed nothing.
+  /// `wait` then reports one that is out of range, and the call counts as a skipped step.
   bool checkIndicesOnDevices = false;
 };
 

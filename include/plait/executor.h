@@ -151,7 +151,7 @@ class PLAIT_API Executor {
   /// waits until all have prepared their batches. All else that touches weights happens after the calls submitted
   /// before it.
   void submit(std::string_view entry, const std::vector<Argument>& arguments, const CallOptions& options = {});
-  /// The result of the oldest submitted call. Throws InputError if the model computed an index out of range: that call
+  /// The result of the oldest submitted call. Throws InputError if the devices found an index out of range: that call
   /// changed no weight, but it counts as a step and has filled its destinations.
   Result wait();
   /// How many results `wait` has yet to give.

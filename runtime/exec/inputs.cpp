@@ -93,7 +93,7 @@ void fillDefault(Backend& backend, int lane, const plan::Input& input, const Sta
 
 void scatterFromGpu(Backend& backend, Copier& copier, int lane, const plan::Input& input, const StagedTensor& staged,
                     const Argument& argument, CallerMemory& caller) {
-  const bool verbatim = (input.limits.empty() || input.guarded) && !argument.rows &&
+  const bool verbatim = (input.limits.empty() || input.checkedOnDevices) && !argument.rows &&
                         std::ranges::all_of(staged.parts, [&](const StagedPart& part) {
                           return part.dtype == input.dtype && part.runs.size() == 1;
                         });

@@ -88,7 +88,7 @@ PLAIT_FIELDS(Initializer, kind, scale, values, zeroRow);
 PLAIT_FIELDS(Lora, alpha, dropout);
 PLAIT_FIELDS(State, name, role, dtype, shape, initializer, copies, base, lora);
 PLAIT_FIELDS(IndexLimit, limit, ignored, layer);
-PLAIT_FIELDS(Input, name, dtype, shape, fill, limits, copies, shifted, guarded);
+PLAIT_FIELDS(Input, name, dtype, shape, fill, limits, copies, shifted, checkedOnDevices);
 PLAIT_FIELDS(Control, kind, address, parameterGroup);
 PLAIT_FIELDS(OptimizerSettings, learningRate, weightDecay, momentum, beta1, beta2, epsilon);
 PLAIT_FIELDS(Output, role, name, shape, shard);

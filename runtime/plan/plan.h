@@ -121,9 +121,9 @@ struct Input {
   std::vector<Extent> shape;   ///< Each a constant, or an expression in the sizes: mostly a single `Size` node.
   std::optional<double> fill;  ///< Its value where the caller gives none.
   std::vector<IndexLimit> limits;
-  std::vector<Shard> copies;  ///< Where the host writes it. Empty where only its shape matters.
-  bool shifted = false;       ///< The model drops its first position, as one does that shifts its own labels.
-  bool guarded = false;       ///< The entry has a `Fault` output for each of the `limits`.
+  std::vector<Shard> copies;      ///< Where the host writes it. Empty where only its shape matters.
+  bool shifted = false;           ///< The model drops its first position, as one does that shifts its own labels.
+  bool checkedOnDevices = false;  ///< The entry has a `Fault` output for each of the `limits`.
 };
 
 /// A scalar that the host writes before each call.
@@ -155,7 +155,7 @@ struct Output {
     GradNorm,
     LearningRate,
     Skipped,  ///< Not 0 if the step changed nothing.
-    /// Not 0 if an index that the model computed was out of range; `name` is the message. The step was skipped.
+    /// Not 0 if the devices found an index out of range; `name` is the message. The step was skipped.
     Fault,
   };
   Role role = Role::Value;

@@ -118,7 +118,7 @@ void EntryBuilder::build(const Entry& entry, mlir::ModuleOp module) {
     const Value value = buildOutput(output, ir::OutputRole::Value);
     if (ir::shapeOf(value).empty()) buildMetricWeight(entry, output, value, metrics);
   }
-  updateBuffers(order);
+  updateBuffers(entry, order);
   if (entry.loss) buildMinimize(entry, forLoss);
   std::vector<llvm::StringRef> inputs;
   inputs.reserve(usedInputs_.size());
@@ -168,7 +168,12 @@ void EntryBuilder::buildMetricWeight(const Entry& entry, const Result& result, V
 }
 
 /// Layers that share a buffer change it one after another, in `order`.
-void EntryBuilder::updateBuffers(const std::vector<size_t>& order) {
+void EntryBuilder::updateBuffers(const Entry& entry, const std::vector<size_t>& order) {
+  // A call that reports a fault changes nothing. Where there is a loss, the optimizer's step sees to that.
+  std::vector<Value> faults;
+  for (ir::OutputOp output : b_.getBlock()->getOps<ir::OutputOp>()) {
+    if (!entry.loss && output.getRole() == ir::OutputRole::Fault) faults.push_back(output.getValue());
+  }
   std::map<size_t, std::vector<layers::BufferUpdate>> byState;
   for (const size_t layer : order) {
     for (const layers::BufferUpdate& update : built_[layer].updates) byState[update.state].push_back(update);
@@ -177,7 +182,8 @@ void EntryBuilder::updateBuffers(const std::vector<size_t>& order) {
     const layers::OwnedState& buffer = states()[index];
     enter(buffer.owner);
     b_.placement = b_.placement.withPhase(ir::Phase::Update);
-    Value value = b_.state(buffer.state.name, layers::stateType(b_, buffer.state));
+    const Value old = b_.state(buffer.state.name, layers::stateType(b_, buffer.state));
+    Value value = old;
     for (const layers::BufferUpdate& update : updates) {
       const Value given = ir::typeOf(value).isFloat() ? b_.detach(update.value) : update.value;
       if (update.momentum == 1) {
@@ -187,6 +193,7 @@ void EntryBuilder::updateBuffers(const std::vector<size_t>& order) {
         value = b_.add(kept, b_.mul(given, update.momentum));
       }
     }
+    for (const Value fault : faults) value = b_.select(b_.equal(fault, 0), value, old);
     b_.assign(buffer.state.name, value);
   }
 }

@@ -31,7 +31,7 @@ class EntryBuilder {
   void buildLayer(size_t index, bool training);
   mlir::Value buildOutput(const Result& result, ir::OutputRole role);
   void buildMetricWeight(const Entry& entry, const Result& result, mlir::Value scalar, const MetricAnalysis& metrics);
-  void updateBuffers(const std::vector<size_t>& order);
+  void updateBuffers(const Entry& entry, const std::vector<size_t>& order);
   void buildMinimize(const Entry& entry, const std::vector<size_t>& order);
 
   const Model& model_;

@@ -84,8 +84,8 @@ bool isHopperAttention(const plan::Attention& attention, const exec::Frame& fram
   };
   return suitsHopperKernels(attention) &&
          std::min({batch, frame[attention.heads], frame[attention.queries], frame[attention.keys]}) > 0 &&
-         std::max({positions, heads * attention.headSize, attention.headsPerKv, frame[attention.firstHead],
-                   batch * heads * ceilDiv(positions, kAttentionTile)}) <= kMaxCount &&
+         std::max({positions, heads * attention.headSize, heads * std::min(attention.headsPerKv, kMaxCount + 1),
+                   frame[attention.firstHead], batch * heads * ceilDiv(positions, kAttentionTile)}) <= kMaxCount &&
          std::ranges::all_of(attention.sequences(), canFetch);
 }
 
@@ -103,8 +103,9 @@ void addHopperAttention(LaunchList& list, const plan::Attention& attention, devi
   const int64_t records = attention.gradients ? a.batch * a.heads * queryTiles : 0;
   const int64_t surveyed = attention.hidesByData() ? a.batch : 0;
   hopper::AttentionCall call{};
-  list.scratch(arrayOf(call.dqSums, records * kAttentionTile * size), arrayOf(call.records, records),
-               arrayOf(call.dqTurns, records * size / hopper::kBox), arrayOf(a.queryTiles, surveyed * queryTiles),
+  list.scratch(arrayOf(call.dqSums, a.keys > hopper::kKeyBlock ? records * kAttentionTile * size : 0),
+               arrayOf(call.records, records), arrayOf(call.dqTurns, records * size / hopper::kBox),
+               arrayOf(a.queryTiles, surveyed * queryTiles),
                arrayOf(a.keyTiles, surveyed * ceilDiv(a.keys, kAttentionTile)),
                arrayOf(a.reaches, surveyed * queryTiles));
   if (surveyed > 0) list.launchWith(surveyKernel(), surveyed, a);

@@ -42,8 +42,13 @@ class MatmulPlanner final : public LibraryOp {
 
   const std::shared_ptr<Choice>& choose(const GemmShape& shape, Queue& queue, bool tune);
   bool mayUseHopper(const GemmShape& shape, Queue& queue) const;
-  /// Empty if the Hopper matmul cannot do them all.
-  Work fuse(Operations operations, const exec::Frame& frame, std::byte* arena, Queue& queue);
+  /// A chain that the Hopper matmul can do whole.
+  struct Fusable {
+    Chain chain;
+    HopperMatmul matmul;
+  };
+  std::optional<Fusable> findFusable(Operations operations, const exec::Frame& frame, std::byte* arena) const;
+  Work fuse(const Fusable& found, const exec::Frame& frame, std::byte* arena, Queue& queue) const;
   /// Nothing if there is no room to time it.
   std::optional<bool> fusingIsFaster(Operations operations, const exec::Frame& frame, Queue& queue);
   Work prepareGemm(const Gemm& whole, std::byte* arena, Queue& queue, bool tune);
@@ -61,12 +66,16 @@ bool MatmulPlanner::mayUseHopper(const GemmShape& shape, Queue& queue) const {
   return prefersHopper(kernels_, shape.flops()) && queue.kernels().gpu().isHopper() && HopperMatmul::of(shape, {});
 }
 
-Work MatmulPlanner::fuse(Operations operations, const exec::Frame& frame, std::byte* arena, Queue& queue) {
+std::optional<MatmulPlanner::Fusable> MatmulPlanner::findFusable(Operations operations, const exec::Frame& frame,
+                                                                 std::byte* arena) const {
   const std::optional<Chain> chain = Chain::of(plan_, operations, frame);
   const std::optional<HopperMatmul> matmul = chain ? HopperMatmul::of(*chain, frame, arena) : std::nullopt;
-  if (!matmul) return {};
-  return asWork(
-      queue.kernels().collect([&](LaunchList& list) { addHopperMatmul(list, *matmul, plan_, *chain, frame, arena); }));
+  return matmul ? std::optional(Fusable{*chain, *matmul}) : std::nullopt;
+}
+
+Work MatmulPlanner::fuse(const Fusable& found, const exec::Frame& frame, std::byte* arena, Queue& queue) const {
+  return asWork(queue.kernels().collect(
+      [&](LaunchList& list) { addHopperMatmul(list, found.matmul, plan_, found.chain, frame, arena); }));
 }
 
 std::optional<bool> MatmulPlanner::fusingIsFaster(Operations operations, const exec::Frame& frame, Queue& queue) {
@@ -84,24 +93,24 @@ std::optional<bool> MatmulPlanner::fusingIsFaster(Operations operations, const e
   const Work inTurn = [&](cudaStream_t stream, bool overlap) {
     for (const Work& work : apart) work(stream, std::exchange(overlap, true));
   };
-  const Work fused = fuse(moved, frame, arena.get(), queue);
-  if (!fused) return false;
-  const std::vector<double> seconds = race(std::array{inTurn, fused}, queue);
+  const std::optional<Fusable> found = findFusable(moved, frame, arena.get());
+  if (!found) return false;
+  const std::vector<double> seconds = race(std::array{inTurn, fuse(*found, frame, arena.get(), queue)}, queue);
   return seconds[1] < seconds[0];
 }
 
 Work MatmulPlanner::prepareChain(Operations operations, const exec::Frame& frame, std::byte* arena, Queue& queue,
                                  bool tune) {
   if (!queue.kernels().gpu().isHopper()) return {};
-  const std::optional<Chain> chain = Chain::of(plan_, operations, frame);
-  const std::optional<HopperMatmul> matmul = chain ? HopperMatmul::of(*chain, frame, arena) : std::nullopt;
-  if (!matmul || !prefersHopper(kernels_, matmul->flops())) return {};
-  if (kernels_ == MatmulKernels::Own) return fuse(operations, frame, arena, queue);
+  const std::optional<Fusable> found = findFusable(operations, frame, arena);
+  if (!found || !prefersHopper(kernels_, found->matmul.flops())) return {};
+  if (kernels_ == MatmulKernels::Own) return fuse(*found, frame, arena, queue);
 
+  const auto& [chain, matmul] = *found;
   std::string key =
-      bindGemm(plan::Matmul::of(*chain->matmul), frame, plan_.precision, queue.multiprocessors()).shape.key();
-  for (const HopperMatmul::Addend& addend : matmul->addends) key += fmt::format(" after {} by {}", addend.n, addend.k);
-  if (chain->code != nullptr) key += " with " + chain->code->source;
+      bindGemm(plan::Matmul::of(*chain.matmul), frame, plan_.precision, queue.multiprocessors()).shape.key();
+  for (const HopperMatmul::Addend& addend : matmul.addends) key += fmt::format(" after {} by {}", addend.n, addend.k);
+  if (chain.code != nullptr) key += " with " + chain.code->source;
   if (tune && !fuses_.contains(key)) {
     const DiskCache cache;
     if (const std::optional<std::string> stored = cache.read(cacheKey_ + key)) {
@@ -111,10 +120,10 @@ Work MatmulPlanner::prepareChain(Operations operations, const exec::Frame& frame
       cache.write(cacheKey_ + key, *faster ? "fused" : "apart");
     }
   }
-  const bool likely = likelyRepaysFusing(*matmul, queue.multiprocessors());
+  const bool likely = likelyRepaysFusing(matmul, queue.multiprocessors());
   if (tune) fuses_.try_emplace(key, likely);
   const auto known = fuses_.find(key);
-  return (known != fuses_.end() ? known->second : likely) ? fuse(operations, frame, arena, queue) : Work();
+  return (known != fuses_.end() ? known->second : likely) ? fuse(*found, frame, arena, queue) : Work();
 }
 
 const std::shared_ptr<MatmulPlanner::Choice>& MatmulPlanner::choose(const GemmShape& shape, Queue& queue, bool tune) {

@@ -1,4 +1,4 @@
-// softmax(scale × q kᵀ + bias) v for each head, and its gradients. `attention` in ir/tensor_ops.td has the meaning.
+// softmax(scale × q kᵀ + bias) v for each head, and its gradients. ir/attention_ops.td has the meaning.
 //
 // Tensors have the axes [batch, position, head × size]. Local query head h reads local key-value head
 // (first_head + h) / heads_per_kv. A query that sees no key gives zeros, and no gradient. The meaning of the statistics

@@ -38,6 +38,33 @@ std::vector<CompileOptions> strategies() {
           {.flags = {.tp = 4}}};
 }
 
+TEST(CompiledPlans, KeepTheirBuffersWhenAnIndexIsOutOfRange) {
+  const Source model = Source::fromText(R"({"plait": 1, "sizes": {"batch": 4},
+    "inputs": {"x": {"shape": ["batch", 2]}},
+    "layers": [{"name": "calls", "op": "buffer", "shape": [1]},
+               {"name": "more", "op": "add", "in": ["calls", 1]},
+               {"name": "count", "op": "assign", "in": ["calls", "more"]},
+               {"name": "first", "op": "linear", "in": "x", "out_features": 3},
+               {"name": "second", "op": "linear", "out_features": 3},
+               {"name": "ids", "op": "cast", "in": "x", "dtype": "i64"},
+               {"name": "rows", "op": "embedding", "num_embeddings": 3, "embedding_dim": 2}],
+    "entries": {"run": {"outputs": ["second", "rows"], "updates": "count"}}})");
+  const Source lookupLast = Source::fromText(R"({"plait": 1, "microbatches": 2, "place": [
+    {"layers": ["ids", "rows"], "devices": [1]}, {"layers": ["*"], "devices": [0]}]})");
+  for (const CompileOptions& options :
+       std::vector<CompileOptions>{{}, {.flags = {.dp = 2, .microbatches = 2}}, {.strategy = lookupLast}}) {
+    Executor executor(Plan::fromBytes(compile(model, options).plan), {.backend = BackendKind::Cpu, .threads = 2});
+    const auto run = [&](float last) {
+      const std::vector<float> x{0, 1, 2, 0, 1, 2, 0, last};
+      executor.call("run", {{"x", TensorView::of(x, {4, 2})}});
+    };
+    run(2);
+    EXPECT_THAT(refusal([&] { run(3); }), testing::HasSubstr("outside 0 to 2"));
+    run(1);
+    EXPECT_EQ(executor.read("calls").item(), 2);
+  }
+}
+
 TEST(CompiledPlans, GiveTheGradientsOfOneDevice) {
   Executor reference = stepped(compiled({}));
   for (const CompileOptions& options : strategies()) {

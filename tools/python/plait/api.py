@@ -15,7 +15,6 @@ from plait_capture.model import Model
 from plait_capture.optimizer_state import OptimizerState
 from plait_capture.optimizers import Optimizer, hooks_left_behind, torch_optimizers
 from plait_capture.stand_ins import on_cpu
-from torch.utils._pytree import tree_leaves
 
 from . import _native
 from .devices import Devices, Worker, launchers_job
@@ -23,7 +22,7 @@ from .options import Options, Settings
 from .parallel_module import Method, ParallelModule
 from .parameter_groups import ParameterGroups
 from .signature import Signature
-from .structure import StructuredExample
+from .structure import StructuredExample, has_gpu_tensor
 from .weights import Weights
 
 
@@ -67,8 +66,7 @@ def parallelize(
     for keys in document["entries"].values():
         if clip_grad_norm is not None and "optimizer" in keys:
             keys["optimizer"] = keys["optimizer"] | {"clip_grad_norm": clip_grad_norm}
-    examples = tree_leaves([example for _, example in methods.values()])
-    settings.compile.check_indices_on_devices = any(isinstance(x, torch.Tensor) and x.is_cuda for x in examples)
+    settings.compile.check_indices_on_devices = has_gpu_tensor([example for _, example in methods.values()])
     plan = _compile(_native.Source(document["name"], json.dumps(document)), settings)
     callable_methods = _methods(model, traced)
     notes = hooks_left_behind(optimizer) + _warnings_of(plan)

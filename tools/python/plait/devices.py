@@ -96,7 +96,9 @@ class Devices:
             try:
                 self.settled(_native.Executor.finish_save)
             finally:
-                self._release()
+                # After Ctrl-C the worker may still be waiting for calls, so this must not.
+                self._release.detach()
+                _release(self._open, ())
 
     def settled(self, work: Callable[[_native.Executor], T]) -> T:
         """Runs `work` once all calls have ended."""

@@ -28,6 +28,13 @@ def flatten_arguments(arguments: Mapping[str, Any]) -> tuple[dict[str, Any], pyt
     return named, spec
 
 
+def has_gpu_tensor(tree: Any) -> bool:
+    return any(
+        has_gpu_tensor(leaf.data) if isinstance(leaf, UserDict) else isinstance(leaf, torch.Tensor) and leaf.is_cuda
+        for leaf in pytree.tree_leaves(tree)
+    )
+
+
 @dataclass(frozen=True)
 class _Slot:
     name: str

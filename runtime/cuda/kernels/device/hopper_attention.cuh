@@ -39,6 +39,7 @@ class Attention {
   static constexpr int kStages = kSize == 64 ? 4 : 2;
   using QueryRing = BufferRing<2, kGroups * kHeadTileBytes>;
   using KeyRing = BufferRing<kStages, 2 * kHeadTileBytes>;
+  static_assert(kBuffersStart + QueryRing::kAllBytes + 2 * KeyRing::kAllBytes <= kSharedBytes);
   using Scores = Accumulators<kKeyBlock>;
 
   /// What the fetching warp tells a warpgroup about an item.
@@ -51,12 +52,13 @@ class Attention {
   DEVICE explicit Attention(const AttentionCall& call)
       : call_(call),
         a_(call.a),
-        queries_{sharedStart() + 1024, sharedStart()},
+        queries_{sharedStart() + kBuffersStart, sharedStart()},
         keys_(queries_.template followedBy<KeyRing>()),
         values_(keys_.template followedBy<KeyRing>()) {}
 
   DEVICE Task& taskOf(unsigned use, int group) const {
-    return messageAt<Task>(queries_.barriers + 512 + (use % 2 * kGroups + group) * sizeof(Task));
+    static_assert(kMessagesStart + 2 * kGroups * sizeof(Task) <= kBuffersStart);
+    return messageAt<Task>(sharedStart() + kMessagesStart + (use % 2 * kGroups + group) * sizeof(Task));
   }
 
   DEVICE void fetch() const {
@@ -64,7 +66,7 @@ class Attention {
     for (unsigned use = 0, stage = 0;; ++use) {
       const Item item = takeItem(call_.items, a_.heads);
       // Items count from the last query, so that the one with too few tiles has the least to do.
-      const int firstTile = tilesOf(a_.queries) - (item.block + 1) * kGroups;
+      const int firstTile = tilesOf(a_.queries) - (item.rank + 1) * kGroups;
       const Reach reach = item.sample >= 0 && lane < kGroups ? reachOf(a_, item.sample, firstTile + lane) : Reach{};
       const bool sees = reach.first < reach.end;
       const int end = __reduce_max_sync(~0u, sees ? (reach.end + 1) / 2 : 0);
@@ -103,7 +105,7 @@ class Attention {
   struct Softmax {
     float largest[2] = {-infinity(), -infinity()};
     float total[2] = {};
-    float decay[2];  ///< By how much the last block has shrunk what came before it.
+    float decay[2];  ///< By how much the last block of keys has shrunk what came before it.
 
     DEVICE void exponentiate(Scores& scores, float factor) {
 #pragma unroll
@@ -206,7 +208,7 @@ class Attention {
           values_.awaitFull(stage);
           keepWeights(scores);
         }
-        // A block's softmax runs beside the sum of the previous block's values.
+        // The softmax of one block of keys runs beside the weighted sum of the previous one's values.
 #pragma unroll 1
         while (block < end) {
           Scores scores;
@@ -231,7 +233,6 @@ class Attention {
       }
       skip(task.blockEnd - block);
       if (task.firstQuery >= 0) finish(task, sums, softmax);
-      __syncwarp();
       queries_.release(use);
     }
   }

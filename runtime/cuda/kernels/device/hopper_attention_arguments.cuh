@@ -15,7 +15,7 @@ struct QueryRecord {
   device::Count seeds[device::kAttentionTile];
 };
 
-/// Blocks take *items* of work until none is left. An item is a block of positions of one head: of queries in the
+/// Blocks take *items* of work until none is left. An item is a run of positions of one head: of queries in the
 /// forward pass, and of keys in the backward pass. Under causality items differ in length, and a GPU ends soonest if
 /// the long ones come first. But the items of a head read the same data, and should meet in the L2 cache. So heads are
 /// taken in *sections*, and the long items come first within each.

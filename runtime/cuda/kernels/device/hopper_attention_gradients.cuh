@@ -1,10 +1,10 @@
 // The backward pass of the Hopper attention. An item is 128 keys of one head, and each of its *steps* visits 64 queries
 // of one head that reads them. The warps of a block form a pipeline:
 //
-//   one warp fetches      ─▶   two warpgroups of 64 keys each    ─▶   a warpgroup multiplies   ─▶   three warps add
-//   that queries and `dOut`         differentiate the scores, and          the scores' gradients         to the
-//   queries' sums
-//                              sum the keys' and values' gradients    by the keys                   in global memory
+//   1. One warp fetches the queries and `dOut`.
+//   2. Two warpgroups, of 64 keys each, differentiate the scores and sum the keys' and values' gradients.
+//   3. One warpgroup multiplies the scores' gradients by the keys.
+//   4. Three warps add those products to the queries' sums in global memory.
 //
 // The items that a tile of queries sees take turns at its sum, in the order of their keys. So the result has the same
 // bits in every run, the first needs no cleared memory, and the last stores the gradient itself. An item waits only for
@@ -70,28 +70,29 @@ class AttentionGradients {
       prefetchMap(call.k);
       prefetchMap(call.v);
       prefetchMap(call.dOut);
-      self.keys_.init(1, 12);
-      self.queries_.init(1, 8);
-      self.dScores_.init(8, 4);
-      self.dq_.init(4, 1);
+      // How many warps of the stages above fill each ring, and how many release it.
+      self.keys_.init(1, kVisitingWarps + kMultiplyingWarps);
+      self.queries_.init(1, kVisitingWarps);
+      self.dScores_.init(kVisitingWarps, kMultiplyingWarps);
+      self.dq_.init(kMultiplyingWarps, 1);
     }
     publishBarriers();
     __syncthreads();
     awaitPreviousKernel();
     // A block starts with 128 registers for each thread.
     const int warp = fromLane<int>(threadIdx.x / 32, 0);
-    if (warp < 8) {
+    if (warp < kVisitingWarps) {
       takeRegisters<kSize == 64 ? 192 : 208>();
       self.visitQueries(warp / 4);
-    } else if (warp < 12) {
+    } else if (warp < kFirstAdder) {
       keepRegisters<kSize == 64 ? 80 : 64>();
       self.multiplyByKeys();
     } else {
       keepRegisters<kSize == 64 ? 48 : 32>();
-      if (warp == 15) {
+      if (warp == kFirstAdder + kAdders) {
         self.fetch();
       } else if (laneNumber() == 0) {
-        self.addToSums(warp - 12);
+        self.addToSums(warp - kFirstAdder);
       }
     }
   }
@@ -100,7 +101,8 @@ class AttentionGradients {
   static constexpr int kBoxes = kSize / kBox;
   static constexpr int kHeadTileBytes = kBoxes * kTileBytes;
   static constexpr int kSumBytes = kTile * kBox * sizeof(float);
-  static constexpr int kAdders = 3;
+  static constexpr int kVisitingWarps = 8, kMultiplyingWarps = 4, kAdders = 3;
+  static constexpr int kFirstAdder = kVisitingWarps + kMultiplyingWarps;
   static constexpr int kRecordBytes = kDropout ? sizeof(QueryRecord) : 2 * kTile * sizeof(float);
   /// Two tiles of keys, and then two of values.
   using KeyRing = BufferRing<kSize == 64 ? 2 : 1, 4 * kHeadTileBytes>;
@@ -108,10 +110,12 @@ class AttentionGradients {
   using QueryRing = BufferRing<kSize == 64 ? 4 : 2, 2 * kHeadTileBytes + sizeof(QueryRecord)>;
   using ScoreRing = BufferRing<2, 2 * kTileBytes>;
   using SumRing = BufferRing<kAdders, kSumBytes>;
+  static_assert(kBuffersStart + KeyRing::kAllBytes + QueryRing::kAllBytes + ScoreRing::kAllBytes + SumRing::kAllBytes <=
+                kSharedBytes);
   using Scores = Accumulators<kTile>;
 
   /// What the fetching warp tells the others.
-  struct Step {
+  struct alignas(16) Step {
     int sample;  ///< Negative after the last step.
     int head, queryTile, keyBlock;
     int turn;  ///< At the queries' sum.
@@ -127,16 +131,20 @@ class AttentionGradients {
   DEVICE explicit AttentionGradients(const AttentionCall& call)
       : call_(call),
         a_(call.a),
-        keys_{sharedStart() + 1024, sharedStart()},
+        keys_{sharedStart() + kBuffersStart, sharedStart()},
         queries_(keys_.template followedBy<QueryRing>()),
         dScores_(queries_.template followedBy<ScoreRing>()),
         dq_(dScores_.template followedBy<SumRing>()) {}
 
-  /// The rings between them keep the fetching warp less than 8 steps ahead of any reader.
-  DEVICE Step& stepAt(unsigned number) const { return messageAt<Step>(keys_.barriers + 512 + number % 8 * 32); }
-  DEVICE Addition& additionAt(unsigned number) const {
-    return messageAt<Addition>(keys_.barriers + 768 + number % kAdders * sizeof(Addition));
-  }
+  struct Messages {
+    Step steps[8];  ///< The rings keep the fetching warp fewer steps ahead of any reader.
+    Addition additions[kAdders];
+  };
+  static_assert(kMessagesStart + sizeof(Messages) <= kBuffersStart);
+
+  static DEVICE Messages& messages() { return messageAt<Messages>(sharedStart() + kMessagesStart); }
+  static DEVICE Step& stepAt(unsigned number) { return messages().steps[number % 8]; }
+  static DEVICE Addition& additionAt(unsigned number) { return messages().additions[number % kAdders]; }
   DEVICE int recordNumber(int sample, int head, int queryTile) const {
     return (sample * int(a_.heads) + head) * tilesOf(a_.queries) + queryTile;
   }
@@ -153,15 +161,15 @@ class AttentionGradients {
       const int firstReader = item.head * int(a_.headsPerKv) - int(a_.firstHead);
       const int firstHead = greatest(firstReader, 0);
       const int headEnd = least<int>(firstReader + int(a_.headsPerKv), a_.heads);
-      const int lowest = greatest(item.block * kKeyBlock - int(a_.after), 0) / kTile;
-      int top = tilesOf(greatest(least<int>((item.block + 1) * kKeyBlock + int(a_.before), a_.queries), 0)) - 1;
+      const int lowest = greatest(item.rank * kKeyBlock - int(a_.after), 0) / kTile;
+      int top = tilesOf(greatest(least<int>((item.rank + 1) * kKeyBlock + int(a_.before), a_.queries), 0)) - 1;
       // The lanes look at 32 tiles of queries at once, from `top` down.
       Reach reach;
       const auto look = [&] {
         for (; top >= lowest && firstHead < headEnd; top -= 32) {
           reach = reachOf(a_, item.sample, top - laneNumber());
           const unsigned seeing =
-              vote(reach.first < reach.end && reach.first / 2 <= item.block && 2 * item.block < reach.end);
+              vote(reach.first < reach.end && reach.first / 2 <= item.rank && 2 * item.rank < reach.end);
           if (seeing != 0) return seeing;
         }
         return 0u;
@@ -179,12 +187,12 @@ class AttentionGradients {
         Step step{item.sample,
                   0,
                   tile,
-                  item.block,
-                  item.block - fromLane(reach.first, lane) / 2,
-                  2 * item.block + 2 >= fromLane(reach.end, lane)};
+                  item.rank,
+                  item.rank - fromLane(reach.first, lane) / 2,
+                  2 * item.rank + 2 >= fromLane(reach.end, lane)};
 #pragma unroll
         for (int half = 0; half < 2; ++half) {
-          const int keyTile = 2 * item.block + half;
+          const int keyTile = 2 * item.rank + half;
           step.narrowed[half] = vote(keyTile < reach.plainFirst || keyTile >= reach.plainEnd) >> lane & 1;
           step.cut[half] = step.narrowed[half] || bandCuts(a_, tile * kTile, keyTile * kTile, kTile);
         }
@@ -205,7 +213,7 @@ class AttentionGradients {
     keys_.full(use).arriveExpecting(4 * kHeadTileBytes);
     for (int tile = 0; tile < 4; ++tile) {
       fetchTile<kSize>(keys_.at(use) + tile * kHeadTileBytes, kTileBytes, tile < 2 ? call_.k : call_.v, item.sample,
-                       item.head, item.block * kKeyBlock + tile % 2 * kTile, keys_.full(use));
+                       item.head, item.rank * kKeyBlock + tile % 2 * kTile, keys_.full(use));
     }
   }
 
@@ -225,7 +233,7 @@ class AttentionGradients {
   /// For keys that no query sees.
   DEVICE void clearKeys(const Item& item) const {
     constexpr int kLanes = kSize / 8;
-    const Corner corner{item.sample, item.head, item.block * kKeyBlock};
+    const Corner corner{item.sample, item.head, item.rank * kKeyBlock};
     const int column = laneNumber() % kLanes * 8;
     const int rows = column < a_.headSize ? least<int>(a_.keys - corner.position, kKeyBlock) : 0;
 #pragma unroll 1
@@ -239,8 +247,8 @@ class AttentionGradients {
   /// scores stay in registers as left operands.
   class KeyTile {
    public:
-    DEVICE KeyTile(const AttentionGradients& block, Shared keys, int group)
-        : block_(block), a_(block.a_), keys_(keys), group_(group) {
+    DEVICE KeyTile(const AttentionGradients& kernel, Shared keys, int group)
+        : kernel_(kernel), a_(kernel.a_), keys_(keys), group_(group) {
       if constexpr (kRoomy) {
 #pragma unroll
         for (int n = 0; n < 8; ++n) held_[n / 4][n % 4] = readMatrices(own(n / 4) + matrixRow(n % 4));
@@ -248,11 +256,11 @@ class AttentionGradients {
     }
 
     DEVICE void visit(unsigned number) {
-      const Step& step = block_.stepAt(number);
+      const Step& step = kernel_.stepAt(number);
       const bool cut = step.cut[group_];
       const int firstKey = firstKeyOf(step);
       const unsigned seen = cut ? seenPairs(step) : ~0u;
-      const Shared queries = block_.queries_.at(number), dOut = queries + kHeadTileBytes,
+      const Shared queries = kernel_.queries_.at(number), dOut = queries + kHeadTileBytes,
                    record = dOut + kHeadTileBytes;
       Scores weights, dScores;
       Words packedWeights[4], packedGradients[4];
@@ -285,12 +293,12 @@ class AttentionGradients {
       startWeightedSum(dk_, packedGradients, queries);
       closeProducts();
 
-      block_.dScores_.awaitFree(number);
+      kernel_.dScores_.awaitFree(number);
 #pragma unroll
       for (int i = 0; i < 4; ++i)
-        storeMatrices(block_.dScores_.at(number) + group_ * kTileBytes + matrixRow(i), packedGradients[i]);
+        storeMatrices(kernel_.dScores_.at(number) + group_ * kTileBytes + matrixRow(i), packedGradients[i]);
       publishWrites();
-      block_.dScores_.fill(number);
+      kernel_.dScores_.fill(number);
       awaitBatches(dk_, dv_);
     }
 
@@ -368,7 +376,7 @@ class AttentionGradients {
       });
     }
 
-    const AttentionGradients& block_;
+    const AttentionGradients& kernel_;
     const AttentionArguments& a_;
     Shared keys_;
     int group_;
@@ -468,7 +476,7 @@ class AttentionGradients {
       storeBytes(dq_.at(number), sumAt(addition.sum), kSumBytes, addition.turn > 0);
       closeStores();
       awaitStores();
-      dq_.release(number);
+      dq_.free(number).arrive();
       turns.passTo(addition.turn + 1);
     }
   }

@@ -38,17 +38,22 @@ struct BufferRing {
     if (laneNumber() == 0) full(use).arrive();
   }
   DEVICE void release(unsigned use) const {
+    __syncwarp();
     if (laneNumber() == 0) free(use).arrive();
   }
   DEVICE void init(int filling, int releasing) const {
     for (int use = 0; use < kDepth; ++use) full(use).init(filling), free(use).init(releasing);
   }
+  static constexpr int kAllBytes = kDepth * kBytes;
   /// The ring that follows this one in memory.
   template <class Next>
   DEVICE Next followedBy() const {
     return {buffers + kDepth * kBytes, barriers + kDepth * 16};
   }
 };
+
+/// A block's shared memory starts with the rings' barriers. Messages follow, and then the rings' buffers.
+constexpr int kMessagesStart = 512, kBuffersStart = 1024;
 
 /// Small structs go from warp to warp through shared memory.
 template <class Message>
@@ -58,7 +63,8 @@ DEVICE Message& messageAt(Shared address) {
 
 struct Item {
   int sample;  ///< Negative if none is left.
-  int head, block;
+  int head;    ///< Of the queries in the forward pass, and of the keys in the backward pass.
+  int rank;    ///< Among the head's items, with the longest first.
 };
 
 /// The whole warp must call it.

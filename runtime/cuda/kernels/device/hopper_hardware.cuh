@@ -183,12 +183,13 @@ DEVICE void storeBox(Shared from, const TensorMap& map, int dense, int other, in
   }
 }
 
-/// The same for bytes that lie in a row. What is added is floats.
+/// As `fetchBox`, for consecutive bytes.
 DEVICE void fetchBytes(Shared to, const void* from, int bytes, Barrier landed) {
   asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(to),
                "l"(from), "r"(bytes), "r"(landed.address)
                : "memory");
 }
+/// As `storeBox`, for consecutive bytes. With `add` they are floats.
 DEVICE void storeBytes(Shared from, void* to, int bytes, bool add) {
   if (add) {
     asm volatile("cp.reduce.async.bulk.global.shared::cta.bulk_group.add.f32 [%0], [%1], %2;" ::"l"(to), "r"(from),
