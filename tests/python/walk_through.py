@@ -1,4 +1,4 @@
-"""Runs the four commands of docs/lora.md on a model, and compares the losses and the adapter with PEFT's."""
+"""Runs the LoRA commands of docs/fine-tuning.md on a model, and compares the losses and the adapter with PEFT's."""
 
 import argparse
 import json
@@ -53,7 +53,8 @@ def logits_of(model: Any, batch: Tensors) -> torch.Tensor:
 
 
 def walk_through(folder: Path, scratch: Path, strategy: str = "") -> Differences:
-    (commands,) = re.findall(r"^```sh\n(.*?)^```", (ROOT / "docs/lora.md").read_text(), re.MULTILINE | re.DOTALL)
+    page = (ROOT / "docs/fine-tuning.md").read_text()
+    commands, *_ = re.findall(r"^```sh\n(.*?)^```", page, re.MULTILINE | re.DOTALL)
     assert len(commands.replace("\\\n", "").splitlines()) == 4
     (scratch / "examples").symlink_to(ROOT / "examples")
     variables = {"PLAIT": PLAIT, "PYTHON": sys.executable, "MODEL": str(folder), "STRATEGY": strategy}
