@@ -1,4 +1,4 @@
-// Limits on models and strategies, far above real use. docs/limits.md lists them.
+// Limits on models and strategies, far above real use. docs/model-format.md lists them.
 #pragma once
 
 #include <cstddef>
