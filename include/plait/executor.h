@@ -31,7 +31,7 @@ enum class Bf16Sums : uint8_t {
   Nccl,      ///< Always by NCCL, whose rings and trees round after every term.
 };
 
-/// Which kernels multiply bf16 matrices on GPUs of compute capability 9.0. Other GPUs use cuBLASLt.
+/// Whose kernels compute bf16 matmuls and attention on GPUs of compute capability 9.0. Other GPUs use the libraries'.
 enum class MatmulKernels : uint8_t {
   Fastest,
   Cublas,

@@ -41,7 +41,7 @@ std::string printFields(const Manifest& manifest) {
                      printMap(manifest.model), printMap(manifest.optimizer));
 }
 
-/// What "run_checksum" covers. Plait 0.1 passes over these keys, and so opens a checkpoint that has them.
+/// What "run_checksum" covers. The first release passes over these keys, and so opens a checkpoint that has them.
 std::string printRunFields(const Manifest& manifest) {
   return fmt::format("\n  \"run_number\": {},\n  \"settings\": {},", manifest.runNumber,
                      printMap(manifest.info.settings));

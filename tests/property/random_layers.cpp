@@ -20,7 +20,7 @@ using fmt::format;
 using Model = ModelBuilder;
 using Op = const std::string&;
 
-constexpr int64_t kHighestRank = 4;
+constexpr int64_t kMaxModelRank = 4;
 
 bool isFloat(const Value& value) { return value.isFloat(); }
 bool isFloatTensor(const Value& value) { return value.isFloat() && value.rank() > 0; }
@@ -69,7 +69,7 @@ void embed(Model& m, const Value& ids) {
 
 void embedding(Model& m, Op /*op*/) {
   auto ids = m.pick([](const Value& value) {
-    return !value.isFloat() && !value.name.starts_with("mask") && value.rank() < kHighestRank;
+    return !value.isFloat() && !value.name.starts_with("mask") && value.rank() < kMaxModelRank;
   });
   embed(m, ids ? *ids : m.input("ids", {Axis::of("batch")}, m.width()));
 }
@@ -378,13 +378,13 @@ void reshape(Model& m, Op op) {
   Axes shape = x->shape;
   int64_t at = m.dice.below(x->rank());
   Axis& axis = shape[at];
-  if (at + 1 < x->rank() && (x->rank() == kHighestRank || m.dice.oneIn(2))) {
+  if (at + 1 < x->rank() && (x->rank() == kMaxModelRank || m.dice.oneIn(2))) {
     if (shape[at + 1].countsRows() && !m.mayMixRows) return;
     axis.count *= shape[at + 1].count;
     axis.sizes.insert(axis.sizes.end(), shape[at + 1].sizes.begin(), shape[at + 1].sizes.end());
     shape = without(shape, at + 1);
   } else {
-    if (x->rank() == kHighestRank) return;
+    if (x->rank() == kMaxModelRank) return;
     Axis outer = axis.fixed() ? Axis{m.dice.between(1, axis.count)} : Axis::of(axis.sizes[0]);
     while (axis.count % outer.count != 0) --outer.count;
     axis.count /= outer.count;
@@ -404,7 +404,7 @@ void transpose(Model& m, Op /*op*/) {
 }
 
 void unsqueeze(Model& m, Op op) {
-  auto x = m.pick([](const Value& value) { return value.rank() < kHighestRank; });
+  auto x = m.pick([](const Value& value) { return value.rank() < kMaxModelRank; });
   if (!x) return;
   int64_t axis = m.dice.between(0, x->rank());
   Axes shape = x->shape;

@@ -268,6 +268,7 @@ def test_mistakes_are_exceptions_that_change_nothing():
     for error, options, message in [
         (TypeError, {"microbatch": 2}, "did you mean 'microbatches'"),
         (TypeError, {"dp": "2"}, "dp cannot be '2'"),
+        (plait.InputError, {"matmuls": "mine"}, "expected one of 'fastest'"),
         (plait.InputError, {"auto": True, "devices": 2, "dp": 2}, "dp cannot go with it"),
         (plait.InputError, {"strategy": {"plait": 1, "place": [{"layers": ["haed"], "devices": [0]}]}}, "haed"),
         (plait.CaptureError, {"entries": {"train": ("fit", (x, y))}}, "cannot be named 'train'"),

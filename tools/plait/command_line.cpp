@@ -210,12 +210,12 @@ void addRunOptions(CLI::App& app, RunOptions& run) {
                  [&executor](auto& name) {
                    if (name != "auto") executor.bf16Sums = name == "nccl" ? Bf16Sums::Nccl : Bf16Sums::Exchange;
                  });
-  section.choice("--matmuls", {"fastest", "cublas", "own"}, "The bf16 kernels on Hopper GPUs (default: fastest)",
-                 [&executor](auto& name) {
+  section.choice("--matmuls", {"fastest", "cublas", "own"},
+                 "Whose bf16 matmuls and attention run on Hopper GPUs (default: fastest)", [&executor](auto& name) {
                    if (name != "fastest") executor.matmuls = name == "own" ? MatmulKernels::Own : MatmulKernels::Cublas;
                  });
   app.add_flag_callback(
-         "--no-cudnn", [&executor] { executor.cudnn = false; }, "Use Plait's own, slower attention")
+         "--no-cudnn", [&executor] { executor.cudnn = false; }, "Use only Plait's own attention, which can be slower")
       ->group(kRunGroup);
   section.number("--threads", executor.threads, 1, "CPU threads for arithmetic (default: one a core)");
   section.number("--timeout", executor.timeoutSeconds, 0.001, "Seconds to wait for another process (default: 600)");

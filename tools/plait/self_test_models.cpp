@@ -138,6 +138,7 @@ SelfTest testOfAttention(const Rig& rig) {
     const Plan plan =
         planOf(kAttention, {.flags = {.dp = rig.devices}, .sizes = {{"batch", 2 * rig.devices}}, .precision = "bf16"});
     ExecutorOptions options = rig.options;
+    options.matmuls = MatmulKernels::Cublas;  // Otherwise a Hopper GPU prefers Plait's own attention.
     Executor withCudnn(plan, options);
     options.cudnn = false;
     Executor without(plan, options);

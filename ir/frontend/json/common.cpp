@@ -33,9 +33,9 @@ void checkVersion(const json::Field& root, std::string_view kind) {
 
 void checkName(std::string_view name, const Location& location) {
   if (name.empty()) failAt(location, "a name cannot be empty");
-  if (name.size() > kLongestName) {
+  if (name.size() > kMaxNameLength) {
     failAt(location,
-           fmt::format("{}... is longer than the limit of {} bytes", quote(name.substr(0, 40)), kLongestName));
+           fmt::format("{}... is longer than the limit of {} bytes", quote(name.substr(0, 40)), kMaxNameLength));
   }
 }
 

@@ -78,8 +78,8 @@ class Flattener {
 
   Operand expandModule(const Field& spec, const Module* module, Scope& scope) {
     if (std::ranges::count(active_, module) > 0) spec.fail("the module calls itself, directly or through others");
-    if (active_.size() == kDeepestCalls)
-      spec.fail(fmt::format("calls nest deeper than the limit of {}", kDeepestCalls));
+    if (active_.size() == kMaxCallDepth)
+      spec.fail(fmt::format("calls nest deeper than the limit of {}", kMaxCallDepth));
     active_.push_back(module);
     scope.module = module;
     const Operand result = expandList(scope);

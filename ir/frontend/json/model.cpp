@@ -64,7 +64,7 @@ void readDynamicSizes(const Field& root, Model& model) {
 
 void checkInputShape(const Field& shape, const Model& model) {
   const std::vector<Field> axes = shape.list();
-  if (axes.size() > kHighestRank) shape.expected(fmt::format("at most {} axes", kHighestRank));
+  if (axes.size() > kMaxModelRank) shape.expected(fmt::format("at most {} axes", kMaxModelRank));
   for (size_t i = 0; i < axes.size(); ++i) {
     readSize(axes[i], model.sizes, 1, kMaxModelElements);
     const std::vector<SizeStep> steps = parseSize(axes[i]);
@@ -84,7 +84,7 @@ Input readInput(const Field& member, const Model& model) {
   checkInputShape(input.shape, model);
   if (const auto dtype = field.find("dtype")) input.integer = dtype->choice({"f32", "i64"}) == 1;
   if (const auto fill = field.find("default")) {
-    input.fill = input.integer ? static_cast<double>(fill->integer(-kLargestDefault, kLargestDefault)) : fill->number();
+    input.fill = input.integer ? static_cast<double>(fill->integer(-kMaxDefault, kMaxDefault)) : fill->number();
   }
   return input;
 }

@@ -19,7 +19,7 @@ bool isDigit(char c) { return c >= '0' && c <= '9'; }
 bool isNamePart(char c) { return isDigit(c) || c == '_' || ((c | 0x20) >= 'a' && (c | 0x20) <= 'z') || (c & 0x80); }
 
 bool isSizeName(std::string_view name) {
-  return !name.empty() && name.size() <= kLongestName && !isDigit(name[0]) && std::ranges::all_of(name, isNamePart);
+  return !name.empty() && name.size() <= kMaxNameLength && !isDigit(name[0]) && std::ranges::all_of(name, isNamePart);
 }
 
 /// Recursive descent; the limit on an expression's length bounds the depth.
@@ -120,7 +120,7 @@ const std::string& definedSizeName(const json::Field& field) {
 std::vector<SizeStep> parseSize(const json::Field& field) {
   if (field.isNumber()) return {{Kind::Number, field.integer()}};
   if (!field.is<std::string>()) field.expected("an integer, or an expression over the sizes");
-  if (field.string().size() > kLongestName) field.expected(fmt::format("at most {} characters", kLongestName));
+  if (field.string().size() > kMaxNameLength) field.expected(fmt::format("at most {} characters", kMaxNameLength));
   return Parser(field).parse();
 }
 

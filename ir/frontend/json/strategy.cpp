@@ -25,8 +25,8 @@ std::string readSchedule(const Field& field) {
 }
 
 double readBucket(const Field& field) {
-  if (!(field.number() >= 0 && field.number() <= kLargestBucketMb)) {
-    field.expected(fmt::format("a number from 0 to {}", kLargestBucketMb));
+  if (!(field.number() >= 0 && field.number() <= kMaxBucketMb)) {
+    field.expected(fmt::format("a number from 0 to {}", kMaxBucketMb));
   }
   return field.number();
 }

@@ -14,8 +14,8 @@ bool withinElementLimit(llvm::ArrayRef<Extent> shape) {
 }
 
 void Context::checkLimits(llvm::ArrayRef<Extent> shape) const {
-  if (shape.size() > frontend::kHighestRank) {
-    fail(fmt::format("shape {} has more than the limit of {} axes", ir::formatShape(shape), frontend::kHighestRank));
+  if (shape.size() > frontend::kMaxModelRank) {
+    fail(fmt::format("shape {} has more than the limit of {} axes", ir::formatShape(shape), frontend::kMaxModelRank));
   }
   if (!withinElementLimit(shape)) {
     fail(fmt::format("shape {} has more than the limit of {} elements", ir::formatShape(shape),

@@ -48,12 +48,12 @@ int64_t Context::fixedSize(size_t index, size_t axis, std::string_view name) con
 }
 
 int64_t Context::width(size_t index) const {
-  checkRank(index, 1, frontend::kHighestRank, "at least one axis");
+  checkRank(index, 1, frontend::kMaxModelRank, "at least one axis");
   return fixedSize(index, shapeOf(operand(index)).size() - 1, "the last axis");
 }
 
 int64_t Context::channels() const {
-  checkRank(0, 2, frontend::kHighestRank, "[rows, channels, ...]");
+  checkRank(0, 2, frontend::kMaxModelRank, "[rows, channels, ...]");
   return fixedSize(0, 1, "axis 1");
 }
 

@@ -32,7 +32,7 @@ Value operandShaped(const Context& c, size_t index, llvm::ArrayRef<Extent> shape
 
 /// The second operand, [tokens..., k], for the tokens of the first.
 Value picksOfTokens(const Context& c) {
-  c.checkRank(0, 1, frontend::kHighestRank - 1, "[tokens..., features]");
+  c.checkRank(0, 1, frontend::kMaxModelRank - 1, "[tokens..., features]");
   c.integers(1);
   return operandShaped(c, 1, endingIn(shapeOf(c.operand()), Extent(c.width(1))), "the experts of each token");
 }
@@ -70,7 +70,7 @@ Value withinBestGroups(ir::Builder& b, Value scores, int64_t groups, int64_t siz
 }
 
 Value routeLayer(Context& c) {
-  c.checkRank(0, 1, frontend::kHighestRank - 1, "[tokens..., experts]");
+  c.checkRank(0, 1, frontend::kMaxModelRank - 1, "[tokens..., experts]");
   const int64_t experts = c.width(), k = c.count("k"), groups = c.count("groups", 1);
   const int64_t kept = c.count("top_groups", groups), size = experts / groups;
   if (experts % groups != 0) c.fail(fmt::format("{} experts do not make {} equal groups", experts, groups), {0});
@@ -197,7 +197,7 @@ Value sumForEachExpert(ir::Builder& b, Value x, Value mask) {
 }
 
 Value expertLoad(Context& c) {
-  c.checkRank(0, 1, frontend::kHighestRank - 1, "[tokens..., k]");
+  c.checkRank(0, 1, frontend::kMaxModelRank - 1, "[tokens..., k]");
   const int64_t experts = expertCount(c);
   guardPicks(c, c.integers(), experts);
   return c.b.reshape(sumForEachExpert(c.b, oneHotPicks(c.b, c.operand(), experts), tokenMask(c, 1)), Extent(experts));

@@ -50,7 +50,7 @@ Value unflattened(Value logits) {
 Value crossEntropy(Context& c) {
   ir::Builder& b = c.b;
   const Value logits = unflattened(c.floats(0));
-  c.checkRank(0, 1, frontend::kHighestRank, "[..., classes]");
+  c.checkRank(0, 1, frontend::kMaxModelRank, "[..., classes]");
   const int32_t last = typeOf(logits).rank() - 1;
   const Extent classes = shapeOf(logits).back();
   const auto ignoreIndex = c.find("ignore_index");

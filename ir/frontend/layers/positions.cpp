@@ -169,7 +169,7 @@ void limitLength(const Context& c, const Extent& length) {
 }
 
 Value positions(Context& c) {
-  c.checkRank(0, 2, frontend::kHighestRank, "at least two axes: [batch, positions, ...]");
+  c.checkRank(0, 2, frontend::kMaxModelRank, "at least two axes: [batch, positions, ...]");
   const Extent length = shapeOf(c.operand())[1];
   if (c.find("limit") || c.find("unless_given")) limitLength(c, length);
   return c.b.index(length);

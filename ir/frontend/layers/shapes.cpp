@@ -131,7 +131,7 @@ Value slice(Context& c) {
     Shape runs = shapeOf(x), result = shapeOf(x);
     runs[axis] = result[axis] = taken;
     runs.insert(runs.begin() + axis + 1, step);
-    if (runs.size() <= frontend::kHighestRank)
+    if (runs.size() <= frontend::kMaxModelRank)
       return c.b.reshape(c.b.slice(c.b.reshape(x, runs), axis + 1, start, 1), result);
   }
   const Value picks = c.b.index(taken), offsets = c.b.mul(picks, c.b.integer(step));

@@ -49,7 +49,7 @@ Value embedding(Context& c) {
 Value embeddingBag(Context& c) {
   enum Mode : uint8_t { kMean, kSum, kMax };
   ir::Builder& b = c.b;
-  c.checkRank(0, 1, frontend::kHighestRank, "[..., ids of a bag]");
+  c.checkRank(0, 1, frontend::kMaxModelRank, "[..., ids of a bag]");
   const auto named = c.find("mode");
   const size_t mode = named ? named->choice({"mean", "sum", "max"}) : size_t{kMean};
   const Value rows = embedding(c);
@@ -93,7 +93,7 @@ struct MatrixOperand {
 };
 
 Value matmul(Context& c) {
-  for (const size_t i : {0, 1}) c.checkRank(i, 2, frontend::kHighestRank, "at least two axes");
+  for (const size_t i : {0, 1}) c.checkRank(i, 2, frontend::kMaxModelRank, "at least two axes");
   const Value x = c.asFloat(c.operand(0)), y = typeOf(c.operand(0)).isFloat() ? c.asFloat(c.operand(1)) : c.floats(1);
   const llvm::ArrayRef<Extent> p = shapeOf(x), q = shapeOf(y);
   const auto mismatch = [&](std::string_view why) {

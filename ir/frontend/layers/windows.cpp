@@ -20,7 +20,7 @@ std::vector<int64_t> readPerAxis(const Context& c, std::string_view key, size_t 
 size_t spatialAxes(const Context& c, std::string_view key) {
   const json::Field field = c.layer.spec.required(key);
   if (field.isNumber() || field.is<std::string>()) {
-    c.checkRank(0, 3, frontend::kHighestRank, "[rows, channels, positions...]");
+    c.checkRank(0, 3, frontend::kMaxModelRank, "[rows, channels, positions...]");
     return shapeOf(c.operand()).size() - 2;
   }
   const size_t axes = field.list().size(), rank = shapeOf(c.operand()).size();

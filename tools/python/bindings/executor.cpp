@@ -72,6 +72,14 @@ void bindValues(nb::module_& module) {
       .value("auto", BackendKind::Auto)
       .value("cpu", BackendKind::Cpu)
       .value("cuda", BackendKind::Cuda);
+  nb::enum_<Bf16Sums>(module, "Bf16Sums")
+      .value("auto", Bf16Sums::Auto)
+      .value("exchange", Bf16Sums::Exchange)
+      .value("nccl", Bf16Sums::Nccl);
+  nb::enum_<MatmulKernels>(module, "Matmuls")
+      .value("fastest", MatmulKernels::Fastest)
+      .value("cublas", MatmulKernels::Cublas)
+      .value("own", MatmulKernels::Own);
   nb::class_<ExecutorOptions>(module, "ExecutorOptions")
       .def(nb::init<>())
       .def_rw("backend", &ExecutorOptions::backend)
@@ -81,6 +89,9 @@ void bindValues(nb::module_& module) {
       .def_rw("threads", &ExecutorOptions::threads)
       .def_rw("seed", &ExecutorOptions::seed)
       .def_rw("stress", &ExecutorOptions::stressSeed)
+      .def_rw("bf16_sums", &ExecutorOptions::bf16Sums)
+      .def_rw("matmuls", &ExecutorOptions::matmuls)
+      .def_rw("cudnn", &ExecutorOptions::cudnn)
       .def_rw("job", &ExecutorOptions::job)
       .def_rw("timeout", &ExecutorOptions::timeoutSeconds);
   using Setting = std::optional<double>;

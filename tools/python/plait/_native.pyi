@@ -78,6 +78,16 @@ class Backend(enum.Enum):
     cpu = 1
     cuda = 2
 
+class Bf16Sums(enum.Enum):
+    auto = 0
+    exchange = 1
+    nccl = 2
+
+class Matmuls(enum.Enum):
+    fastest = 0
+    cublas = 1
+    own = 2
+
 class ExecutorOptions:
     backend: Backend
     gpus: list[int]
@@ -86,6 +96,9 @@ class ExecutorOptions:
     threads: int
     seed: int
     stress: int
+    bf16_sums: Bf16Sums
+    matmuls: Matmuls
+    cudnn: bool
     job: Job
     timeout: float
 

@@ -1,6 +1,7 @@
 """The command's compile and run options, as keywords."""
 
 import difflib
+import enum
 import json
 import os
 from collections.abc import Mapping, Sequence
@@ -49,6 +50,9 @@ class Options(TypedDict, total=False):
     threads: int | None
     timeout: float | None
     stress: int | None
+    bf16_sums: Literal["auto", "exchange", "nccl"] | None
+    matmuls: Literal["fastest", "cublas", "own"] | None
+    no_cudnn: bool | None
     steps: int | None
 
 
@@ -70,6 +74,11 @@ STRATEGY_FLAGS = (
     "loss_chunks",
 )
 RUN_FLAGS = ("seed", "gpus", "share_gpus", "partition_gpus", "threads", "timeout", "stress")
+RUN_CHOICES: dict[str, type[enum.Enum]] = {
+    "backend": _native.Backend,
+    "bf16_sums": _native.Bf16Sums,
+    "matmuls": _native.Matmuls,
+}
 
 
 def _source(document: Document, name: str) -> _native.Source:
@@ -124,10 +133,12 @@ class Settings:
     def _run_options(self) -> _native.ExecutorOptions:
         options = _native.ExecutorOptions()
         self._copy(RUN_FLAGS, options)
-        backend = self._given.get("backend", "auto")
-        if backend not in _native.Backend.__members__:
-            raise _native.InputError(f"backend is {backend!r}, expected 'cpu' or 'cuda'")
-        options.backend = _native.Backend[backend]
+        for key in self._given.keys() & RUN_CHOICES.keys():
+            value, choices = self._given[key], RUN_CHOICES[key].__members__
+            if value not in choices:
+                raise _native.InputError(f"{key} is {value!r}, expected one of {', '.join(map(repr, choices))}")
+            setattr(options, key, choices[value])
+        options.cudnn = not self._given.get("no_cudnn")
         return options
 
     def _planners_devices(self) -> int | None:
