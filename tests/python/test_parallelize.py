@@ -316,6 +316,24 @@ def test_ctrl_c_gets_through_while_the_devices_work(tmp_path):
     pipe.write_text("{}")
 
 
+def test_ctrl_c_during_a_brief_call_lets_it_end(monkeypatch):
+    model = parallel(module := Net(), SGD(module.parameters(), lr=0.1))
+    monkeypatch.setattr("plait.devices.BRIEF_SECONDS", 60)
+    model.fit(*batch())
+    send = plait.parameter_groups.ParameterGroups.send
+
+    def interrupted(*arguments):
+        assert threading.current_thread() is threading.main_thread()
+        signal.raise_signal(signal.SIGINT)
+        send(*arguments)
+
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    monkeypatch.setattr(plait.parameter_groups.ParameterGroups, "send", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        model.fit(*batch())
+    assert model.step == 2 and signal.getsignal(signal.SIGINT) is signal.default_int_handler
+
+
 def require_gpu():
     if not torch.cuda.is_available():
         assert not os.environ.get("PLAIT_REQUIRE_GPU")

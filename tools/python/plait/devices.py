@@ -5,14 +5,16 @@ import collections
 import contextlib
 import functools
 import math
+import signal
 import sys
 import threading
+import time
 import warnings
 import weakref
 import zlib
-from collections.abc import Callable, Iterable, Sized
-from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
+from collections.abc import Callable, Iterable, Iterator, Sized
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, TypeVar
 
 import torch
 from plait_capture.example import Tensors
@@ -21,6 +23,8 @@ from torch.utils.dlpack import to_dlpack  # type: ignore[attr-defined]
 from . import _native
 
 T = TypeVar("T")
+# Ctrl-C may wait this long.
+BRIEF_SECONDS = 0.25
 
 
 @functools.cache
@@ -37,23 +41,44 @@ def checksum(tensors: Iterable[torch.Tensor]) -> str:
     return f"{total:08x}"
 
 
+@contextlib.contextmanager
+def _ctrl_c_put_off() -> Iterator[None]:
+    pressed: list[int] = []
+    usual = signal.signal(signal.SIGINT, lambda number, _frame: pressed.append(number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, usual)
+        if pressed:
+            signal.raise_signal(signal.SIGINT)
+
+
 class Worker:
     """Does one thing at a time. What Ctrl-C interrupts still runs to its end, before anything else starts."""
 
     def __init__(self) -> None:
         self._pool = ThreadPoolExecutor(1, "plait")
         self._turn = threading.Lock()
+        self._last: Future[Any] | None = None
 
-    def run(self, work: Callable[[], T]) -> T:
+    def run(self, work: Callable[[], T], brief: bool = False) -> T:
+        """Work that is known to be `brief` stays on this thread, since waking another and back takes 0.3 ms."""
+
         def in_turn() -> T:
             with self._turn:
                 return work()
 
         # Only the main thread gets signals, and the pool closes when that ends.
         main = threading.main_thread()
-        if threading.current_thread() is main and main.is_alive():
-            return self._pool.submit(in_turn).result()
-        return in_turn()
+        if threading.current_thread() is not main or not main.is_alive():
+            return in_turn()
+        if brief and (self._last is None or self._last.done()) and signal.getsignal(signal.SIGINT) is not None:
+            with _ctrl_c_put_off():
+                return in_turn()
+        self._last = started = self._pool.submit(in_turn)
+        answer = started.result()
+        self._last = None
+        return answer
 
 
 def _release(executors: list[_native.Executor], pending: Sized) -> None:
@@ -84,6 +109,8 @@ class Devices:
         self.description = self._executor.description
         self.grad_norm = math.nan
         self._skipped: list[_native.Result] = []
+        # The entry and shapes of the last call, if it was brief.
+        self._brief_call: object = None
 
     @property
     def _executor(self) -> _native.Executor:
@@ -129,7 +156,10 @@ class Devices:
             if not joined:
                 self._wait(leave=0)
 
-        self._run(submit)
+        # Other shapes may need compiling, and other processes can keep this one waiting.
+        kind, started = (entry, [x.shape for x in inputs.values()]), time.perf_counter()
+        self._run(submit, brief=self.alone and kind == self._brief_call)
+        self._brief_call = kind if time.perf_counter() - started < BRIEF_SECONDS else None
 
     def _wait(self, leave: int) -> None:
         while len(self._pending) > leave:
@@ -142,8 +172,8 @@ class Devices:
             if result.skipped:
                 self._skipped.append(result)
 
-    def _run(self, work: Callable[[], T]) -> T:
-        answer = self._worker.run(work)
+    def _run(self, work: Callable[[], T], brief: bool = False) -> T:
+        answer = self._worker.run(work, brief)
         while self._skipped:
             result = self._skipped.pop(0)
             finite = math.isfinite(result.loss) and math.isfinite(result.grad_norm)
