@@ -49,7 +49,7 @@ def test_an_entry_that_is_not_called_takes_no_memory() -> None:
 
 def test_large_logits_are_not_kept_for_work_on_the_side() -> None:
     def stream(batch: int) -> str:
-        options = ["--precision=bf16", "--set=depth=1", f"--set=batch={batch}", "--format=listing"]
+        options = ["--precision=bf16", "--set=depth=1", f"--set=batch={2 * batch}", "--dp=2", "--format=listing"]
         lines = plait("inspect", ROOT / "tools/bench/models/gpt2.json", *options).splitlines()
         return next(line.split()[1] for line in lines if "logits: matmul (weight gradient)" in line)
 
