@@ -49,8 +49,8 @@ class CudaGpu final : public Gpu {
     }();
     const cuuint32_t width = tensor.floats ? 4 : 2;
     const std::vector<cuuint64_t> shape(tensor.shape.begin(), tensor.shape.end());
-    std::vector<cuuint64_t> strideBytes;
-    for (const int64_t stride : tensor.strides) strideBytes.push_back(stride * width);
+    std::vector<cuuint64_t> strideBytes(tensor.strides.begin(), tensor.strides.end());
+    for (cuuint64_t& stride : strideBytes) stride *= width;
     const std::array<cuuint32_t, 4> box{128 / width, hopper::kBox, 1, 1};
     constexpr std::array<cuuint32_t, 4> kEveryElement{1, 1, 1, 1};
     CUtensorMap map;
