@@ -1,5 +1,4 @@
 // Meshes with more axes than strategy files have keys for.
-// The dialect needs the header above, which other targets have precompiled.
 #include "compiler/driver/build.h"
 #include "ir/dialect.h"
 #include "tests/property/trial.h"

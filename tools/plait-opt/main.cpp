@@ -1,5 +1,4 @@
 // Runs single passes on IR in text form, such as the files of `plait compile --dump-ir`.
-// The dialect needs the header above, which other targets have precompiled.
 #include "codegen/ir/dialect.h"
 #include "compiler/driver/pipeline.h"
 #include "mlir/Tools/mlir-opt/MlirOptMain.h"

@@ -81,7 +81,7 @@ class Attention {
           fetchTile<kSize>(queries_.at(use) + group * kHeadTileBytes, kTileBytes, call_.q, item.sample, item.head,
                            (firstTile + group) * kTile, queries_.full(use));
         }
-        const int kvHead = unsigned(a_.firstHead + item.head) / unsigned(a_.headsPerKv);
+        const int kvHead = kvHeadOf(a_, item.head);
         const auto fetchBlock = [&](const KeyRing& ring, const TensorMap& map, int block, int tileStride,
                                     int boxStride) {
           ring.awaitFree(stage);

@@ -19,6 +19,10 @@ namespace plait::cuda::hopper {
 /// Where a `QueryRecord` has a query, so that a thread reads four of its columns at once.
 DEVICE int placeInRecord(int query) { return query / 16 * 16 + query % 8 / 2 * 4 + query / 8 % 2 * 2 + query % 2; }
 
+DEVICE int recordNumber(const AttentionArguments& a, int sample, int head, int queryTile) {
+  return (sample * int(a.heads) + head) * tilesOf(a.queries) + queryTile;
+}
+
 /// The kernel before the main one. A block for each tile of each head's queries.
 template <int kSize>
 DEVICE void recordQueries(const AttentionCall& call) {
@@ -27,7 +31,7 @@ DEVICE void recordQueries(const AttentionCall& call) {
   followPreviousKernel();
   int rest = blockIdx.x;
   const int head = takeDigit<int>(rest, a.heads), tile = takeDigit(rest, tilesOf(a.queries)), sample = rest;
-  const int number = (sample * a.heads + head) * tilesOf(a.queries) + tile;
+  const int number = recordNumber(a, sample, head, tile);
   const Corner corner{sample, head, tile * kTile};
   const int rows = a.queries - corner.position, column = threadIdx.x % kLanes * 8;
   const auto rowOf = [&](int round) -> int { return round * kRowsAtOnce + threadIdx.x / kLanes; };
@@ -145,9 +149,6 @@ class AttentionGradients {
   static DEVICE Messages& messages() { return messageAt<Messages>(sharedStart() + kMessagesStart); }
   static DEVICE Step& stepAt(unsigned number) { return messages().steps[number % 8]; }
   static DEVICE Addition& additionAt(unsigned number) { return messages().additions[number % kAdders]; }
-  DEVICE int recordNumber(int sample, int head, int queryTile) const {
-    return (sample * int(a_.heads) + head) * tilesOf(a_.queries) + queryTile;
-  }
   DEVICE char* sumAt(int number) const { return reinterpret_cast<char*>(call_.dqSums) + i64(number) * kSumBytes; }
   /// Where a lane points in a swizzled box, for the warp to move 16 columns of its rows.
   static DEVICE int matrixRow(int sixteen) {
@@ -226,7 +227,7 @@ class AttentionGradients {
     fetchTile<kSize>(to, kTileBytes, call_.q, step.sample, step.head, step.queryTile * kTile, landed);
     fetchTile<kSize>(to + kHeadTileBytes, kTileBytes, call_.dOut, step.sample, step.head, step.queryTile * kTile,
                      landed);
-    fetchBytes(to + 2 * kHeadTileBytes, call_.records + recordNumber(step.sample, step.head, step.queryTile),
+    fetchBytes(to + 2 * kHeadTileBytes, call_.records + recordNumber(a_, step.sample, step.head, step.queryTile),
                kRecordBytes, landed);
   }
 
@@ -303,7 +304,7 @@ class AttentionGradients {
     }
 
     DEVICE void store(const Step& step) const {
-      const int head = unsigned(a_.firstHead + step.head) / unsigned(a_.headsPerKv);
+      const int head = kvHeadOf(a_, step.head);
       const Corner corner{step.sample, head, firstKeyOf(step), int(a_.keys)};
       storeTile(a_, a_.dk, corner, dk_, {a_.scale, a_.scale});
       storeTile(a_, a_.dv, corner, dv_, {a_.keptScale, a_.keptScale});
@@ -428,7 +429,7 @@ class AttentionGradients {
           startProduct<true, true>(dq, dScores + i * 2048 / 16, keys + (i / 4 * kHeadTileBytes + i % 4 * 2048) / 16,
                                    i > 0);
         closeProducts();
-        const int sum = recordNumber(step.sample, step.head, step.queryTile) * kBoxes + box;
+        const int sum = recordNumber(a_, step.sample, step.head, step.queryTile) * kBoxes + box;
         if (step.isLastTurn && step.turn > 0) Turns{call_.dqTurns + sum}.await(step.turn);
         awaitBatches(dq);
         if (box == kBoxes - 1) {

@@ -22,6 +22,11 @@ DEVICE int ownRow() { return threadIdx.x % 128 / 32 * 16 + laneNumber() / 4; }
 DEVICE int ownColumn() { return laneNumber() % 4 * 2; }
 DEVICE int tilesOf(int positions) { return unsigned(positions + kTile - 1) / kTile; }
 
+/// The key-value head that a query head reads.
+DEVICE int kvHeadOf(const AttentionArguments& a, int head) {
+  return unsigned(a.firstHead + head) / unsigned(a.headsPerKv);
+}
+
 /// Buffers in shared memory that one party fills and another empties, in turn. Uses are numbered from 0.
 template <int kDepth, int kBytes>
 struct BufferRing {
