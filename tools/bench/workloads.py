@@ -12,7 +12,7 @@ from typing import Any, Literal
 HERE = Path(__file__).resolve().parent
 # The losses of this many steps from the same weights are compared.
 CHECKED_STEPS = 3
-# Every side is timed for about this long. A card at its power limit is faster in its first second than later.
+# A PyTorch or Python loop is timed for about this long. A card at its power limit is faster in its first second.
 TIMED_SECONDS = 2.1
 ROPE_THETA = 500000.0
 RMS_EPSILON = 1e-5
@@ -104,7 +104,7 @@ def run_plait(
 
 
 def samples_flag(step_seconds: float) -> tuple[str, int]:
-    """Makes `plait bench` time its steps for `TIMED_SECONDS`. Its samples last 20 ms or more."""
+    """For as many steps of `plait bench` as fill `TIMED_SECONDS` at this pace, and more if they are under 20 ms."""
     return "--samples", math.ceil(TIMED_SECONDS / max(step_seconds, 0.02))
 
 
