@@ -62,9 +62,9 @@ def test_max_pooling_gives_its_gradient_to_the_first_of_equal_elements(flags: tu
 
 
 @pytest.mark.parametrize("flags", [(), ("--dp", 2), ("--microbatches", 2)], ids=str)
-@pytest.mark.parametrize(("precision", "mean"), [("f32", 10000), ("bf16", 201)])
+@pytest.mark.parametrize(("precision", "mean", "error"), [("f32", 10000, 1e-5), ("bf16", 201, 1e-3)])
 def test_batch_norm_keeps_the_variance_beside_a_large_mean(
-    precision: str, mean: int, flags: tuple[object, ...]
+    precision: str, mean: int, error: float, flags: tuple[object, ...]
 ) -> None:
     # The precision holds these integers exactly. The second channel is constant but for one element.
     x = (mean + np.random.default_rng(2).integers(-2, 3, (8, 2, 20, 20)) * [[[1]], [[0]]]).astype(np.float32)
@@ -80,3 +80,4 @@ def test_batch_norm_keeps_the_variance_beside_a_large_mean(
     exact = x.astype(np.float64)
     assert after["y.running_mean"] == pytest.approx(exact.mean((0, 2, 3)), rel=1e-6)
     assert after["y.running_var"] == pytest.approx(exact.var((0, 2, 3), ddof=1), rel=1e-3)
+    assert after["y.running_var"] == pytest.approx(exact.var((0, 2, 3), ddof=1), abs=2 * error)
